@@ -1,0 +1,1 @@
+"""Volumes, their geometry, reading and writing, and the lung region."""
