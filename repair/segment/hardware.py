@@ -1,0 +1,58 @@
+"""Choosing a device, and putting a network in its fastest form there."""
+
+import copy
+from dataclasses import dataclass
+
+import torch
+from dynamic_network_architectures.building_blocks.simple_conv_blocks import ConvDropoutNormReLU
+from torch import nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from repair.errors import InputError
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype
+
+    def layout(self, dimensions: int) -> torch.memory_format:
+        if self.device.type == "mps":  # no channels-last in 3D
+            return torch.contiguous_format
+        return torch.channels_last_3d if dimensions == 3 else torch.channels_last
+
+
+def choose_hardware(device: str = "auto") -> Hardware:
+    present = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    if device == "auto":
+        device = next(name for name, available in present.items() if available())
+    elif device not in present or not present[device]():
+        raise InputError(f"this machine, or this build of torch, has no {device} device; use --device auto")
+    if device == "cpu":
+        # Where the processor lacks it, bfloat16 is emulated, and slower than float32.
+        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+        return Hardware(torch.device(device), torch.bfloat16 if native else torch.float32)
+    return Hardware(torch.device(device), torch.float16 if device == "cuda" else torch.float32)
+
+
+def tuned(network: nn.Module, dimensions: int, hardware: Hardware) -> nn.Module:
+    """A copy of an evaluating network that computes the same function faster."""
+    network = copy.deepcopy(network)
+    for block in [module for module in network.modules() if isinstance(module, ConvDropoutNormReLU)]:
+        layers = [layer for layer in block.all_modules if "Dropout" not in type(layer).__name__]
+        if len(layers) > 1 and isinstance(layers[1], (nn.BatchNorm2d, nn.BatchNorm3d)):
+            layers[:2] = [fuse_conv_bn_eval(layers[0], layers[1])]
+        if hardware.device.type == "cpu":
+            layers = [_as_group_norm(layer) for layer in layers]
+        block.all_modules = nn.Sequential(*layers)
+    network.to(hardware.device, hardware.dtype)
+    return network.to(memory_format=hardware.layout(dimensions))  # type: ignore[call-overload, no-any-return]
+
+
+def _as_group_norm(layer: nn.Module) -> nn.Module:
+    """Instance norm copies its input out of channels-last; one group a channel is the same sum without the copy."""
+    if not isinstance(layer, (nn.InstanceNorm2d, nn.InstanceNorm3d)) or layer.track_running_stats:
+        return layer
+    group = nn.GroupNorm(layer.num_features, layer.num_features, layer.eps, layer.affine)
+    group.load_state_dict(layer.state_dict())
+    return group.requires_grad_(False)

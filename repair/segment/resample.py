@@ -1,0 +1,60 @@
+"""nnU-Net's spline resampling, as one matrix product an axis.
+
+Tensor-product splines separate by axis, so this gives the values of scikit-image's `resize`, which nnU-Net calls,
+many times faster, and can compute just one part of the output.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from nnunetv2.preprocessing.resampling.default_resampling import determine_do_sep_z_and_axis
+from scipy import ndimage
+
+from repair.errors import InputError
+
+
+def axis_orders(
+    configuration: Mapping[str, Any], kind: str, old_spacing: np.ndarray, new_spacing: np.ndarray
+) -> list[int]:
+    """The spline order that the plans ask for along each axis; `kind` is "data" or "probabilities"."""
+    function, settings = configuration[f"resampling_fn_{kind}"], configuration[f"resampling_fn_{kind}_kwargs"]
+    if function == "resample_data_or_seg_to_shape":
+        orders, order_z = [settings.get("order", 3)] * 3, settings.get("order_z", 0)
+    elif function == "resample_torch_fornnunet":
+        orders, order_z = [1] * 3, 0
+    else:
+        raise InputError(f"the model's plans resample with {function}, which is not one of nnU-Net's usual two")
+    thick_slices, axis = determine_do_sep_z_and_axis(settings.get("force_separate_z"), old_spacing, new_spacing)
+    if thick_slices:
+        orders[axis] = order_z
+    return orders
+
+
+def interpolation_matrix(old: int, new: int, order: int) -> np.ndarray:
+    """The (new, old) weights that resample a line of voxels between the same outer edges."""
+    if old == new:
+        return np.eye(old, dtype=np.float32)
+    impulses = np.eye(old)
+    weights = [ndimage.zoom(impulse, new / old, order=order, mode="nearest", grid_mode=True) for impulse in impulses]
+    matrix = np.array(weights, np.float32).T
+    matrix[np.abs(matrix) < 1e-6] = 0  # the far tails are denormal numbers, which are slow
+    return matrix
+
+
+def support(matrix: np.ndarray) -> slice:
+    """The columns that the rows of `matrix` draw on."""
+    used = np.flatnonzero(matrix.any(axis=0))
+    return slice(int(used[0]), int(used[-1]) + 1)
+
+
+def resample(array: torch.Tensor, matrices: Sequence[np.ndarray]) -> torch.Tensor:
+    """Apply one (new, old) matrix to each axis of a float32 3D tensor."""
+    for axis in sorted(range(3), key=lambda axis: len(matrices[axis]) / array.shape[axis]):
+        matrix = torch.from_numpy(np.ascontiguousarray(matrices[axis]))
+        if axis == 0:
+            array = (matrix @ array.flatten(1)).unflatten(1, array.shape[1:])
+        else:
+            array = matrix @ array if axis == 1 else array @ matrix.T
+    return array

@@ -1,0 +1,130 @@
+"""From a CT and a model to the airway mask: nnU-Net's inference, computed only where the lungs are."""
+
+from collections.abc import Callable
+from itertools import combinations
+
+import numpy as np
+import torch
+from nnunetv2.preprocessing.normalization.default_normalization_schemes import CTNormalization
+
+from repair.imaging.volume import Box, Volume, voxel_indices
+from repair.segment.hardware import Hardware, tuned
+from repair.segment.model import Model
+from repair.segment.resample import axis_orders, interpolation_matrix, resample, support
+from repair.segment.windows import Window, plan_windows
+
+_SLAB = 32  # output slices resampled at a time
+
+
+def default_step(model: Model) -> float:
+    """nnU-Net's half-window step hides seams that a window-independent network does not make."""
+    return 0.875 if model.window_independent else 0.5
+
+
+@torch.inference_mode()
+def segment(
+    ct: Volume,
+    region: Volume,
+    model: Model,
+    hardware: Hardware,
+    step: float,
+    mirror: bool = False,
+    progress: Callable[[float], None] = lambda share: None,
+) -> Volume:
+    """The lumen inside `region`, as a boolean mask on the grid of `ct`, fragments kept."""
+    scan = ct.oriented(model.directions)
+    configuration = model.configuration
+    flat = len(configuration.patch_size) == 2
+    patch = [1] * flat + list(configuration.patch_size)
+    spacing = np.array([scan.spacing[0]] * flat + list(configuration.spacing))
+    shape = np.rint(scan.spacing / spacing * scan.shape).astype(int)
+    grid = scan.rescaled(np.broadcast_to(False, shape), scan.shape / shape)
+
+    # A GPU tunes its kernels for each new shape, which costs more than trimming saves.
+    trim = model.window_independent and hardware.device.type == "cpu" and not flat
+    strides = np.prod(configuration.pool_op_kernel_sizes, axis=0) if trim else None
+    windows = plan_windows(grid, region.oriented(model.directions), patch, step, strides)
+    box = tuple(
+        slice(min(window.box[axis].start for window in windows), max(window.box[axis].stop for window in windows))
+        for axis in range(3)
+    )
+
+    image = _network_input(scan, model, spacing, grid.shape, box).to(hardware.device, hardware.dtype)
+    margin = _blend_windows(image, box, windows, model, hardware, model.mirror_axes if mirror else (), progress)
+    del image
+    lumen = _positive_voxels(margin, model, spacing, grid.shape, box, scan)
+    mask = np.zeros(scan.shape, bool)
+    mask[tuple(lumen[region.at(scan.to_ras(lumen))].T)] = True
+    return ct.with_array(np.ascontiguousarray(scan.with_array(mask).oriented(ct.affine).array))
+
+
+def _rows(matrix: np.ndarray, side: slice) -> np.ndarray:
+    """Rows past either end are zero, which is how nnU-Net pads a small scan."""
+    before = max(-side.start, 0)
+    return np.pad(matrix, ((before, max(side.stop - len(matrix), 0)), (0, 0)))[side.start + before : side.stop + before]
+
+
+def _network_input(scan: Volume, model: Model, spacing: np.ndarray, shape: tuple[int, ...], box: Box) -> torch.Tensor:
+    orders = axis_orders(model.configuration.configuration, "data", scan.spacing, spacing)
+    matrices = [
+        _rows(interpolation_matrix(scan.shape[axis], shape[axis], orders[axis]), box[axis]) for axis in range(3)
+    ]
+    source = tuple(map(support, matrices))
+    if isinstance(model.normalisation, CTNormalization):
+        normalised = model.normalisation.run(scan.array[source].astype(np.float32, order="C"))
+    else:  # the other schemes take their statistics from the whole scan
+        normalised = np.ascontiguousarray(model.normalisation.run(scan.array.astype(np.float32))[source])
+    image = resample(
+        torch.from_numpy(normalised), [matrix[:, side] for matrix, side in zip(matrices, source, strict=True)]
+    )
+    return image.clamp_(float(normalised.min()), float(normalised.max()))
+
+
+def _blend_windows(
+    image: torch.Tensor,
+    box: Box,
+    windows: list[Window],
+    model: Model,
+    hardware: Hardware,
+    mirror_axes: tuple[int, ...],
+    progress: Callable[[float], None],
+) -> torch.Tensor:
+    """The lumen's margin over `box`. One channel is kept, so memory does not grow with the model's labels."""
+    dimensions = len(model.configuration.patch_size)
+    networks = [tuned(fold, dimensions, hardware) for fold in model.folds]
+    flips = [[axis + 2 for axis in axes] for count in range(4) for axes in combinations(mirror_axes, count)]
+    margin = torch.zeros(image.shape, device=hardware.device)
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True, deterministic=True):
+        for done, window in enumerate(windows, 1):
+            place = tuple(
+                slice(own.start - outer.start, own.stop - outer.start)
+                for own, outer in zip(window.box, box, strict=True)
+            )
+            patch = image[place].reshape(1, 1, *image[place].shape[-dimensions:])
+            logits = torch.zeros((), device=hardware.device)
+            for network in networks:
+                for axes in flips:
+                    flipped = patch.flip(axes).to(memory_format=hardware.layout(dimensions))
+                    logits = logits + network(flipped).flip(axes).float()
+            across, down, along = (torch.from_numpy(weights).to(hardware.device) for weights in window.weights)
+            margin[place].addcmul_(model.lumen.margin(logits[0]), across[:, None, None] * torch.outer(down, along))
+            progress(done / len(windows))
+    return margin.cpu()
+
+
+def _positive_voxels(
+    margin: torch.Tensor, model: Model, spacing: np.ndarray, shape: tuple[int, ...], box: Box, scan: Volume
+) -> np.ndarray:
+    """The (n, 3) indices in `scan` where the margin, resampled to its grid, is positive."""
+    orders = axis_orders(model.configuration.configuration, "probabilities", spacing, scan.spacing)
+    matrices = [
+        _rows(interpolation_matrix(shape[axis], scan.shape[axis], orders[axis]).T, box[axis]) for axis in range(3)
+    ]
+    slices, rows, columns = map(support, matrices)
+    found = []
+    for first in range(slices.start, slices.stop, _SLAB):
+        through = matrices[0].T[first : min(first + _SLAB, slices.stop)]
+        source = support(through)
+        slab = resample(margin[source], [through[:, source], matrices[1].T[rows], matrices[2].T[columns]])
+        found.append(voxel_indices(slab.numpy() > 0) + np.array([first, rows.start, columns.start]))
+    return np.concatenate(found)

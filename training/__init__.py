@@ -1,0 +1,1 @@
+"""The recipes that make everything in repair/assets."""
