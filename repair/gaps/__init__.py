@@ -1,0 +1,1 @@
+"""Proposing, classifying and applying links across gaps in an airway mask."""

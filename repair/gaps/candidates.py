@@ -1,0 +1,147 @@
+"""Searching from each end of the centrelines for places that it might continue to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from repair.gaps.curves import evenly_spaced, hermite, lengths, unit
+from repair.gaps.routes import STATIONS, follow_lumen, lumen_cost
+from repair.gaps.sampler import CtSampler
+from repair.gaps.tracking import track_lumen
+from repair.imaging.voxels import best_of_each
+from repair.tree.centerlines import Centerlines
+
+MAX_GAP_MM = 55
+FAR_MM = 14
+MAX_TURN_DEGREES = 70
+NEAR_MM = 3  # closer than this, the direction of a ragged end means nothing
+CONTEXT_MM = 5
+CONTEXT_POINTS = 11
+PER_CONTEST = 2
+_BATCH = 2000
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Parallel arrays. Along the axis of length 2, the searching end comes first and the place it reaches second.
+
+    `nodes` (n, 2) index the centrelines, `calibres` (n, 2) are the radii there, `routes` (n, STATIONS, 3) join them,
+    and `contexts` (n, 2, CONTEXT_POINTS, 3) lead from each node away from the gap.
+    """
+
+    nodes: np.ndarray
+    calibres: np.ndarray
+    routes: np.ndarray
+    contexts: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def __getitem__(self, chosen: np.ndarray | slice) -> Candidates:
+        return Candidates(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+
+def find_candidates(lines: Centerlines, sampler: CtSampler) -> Candidates:
+    """A few likely continuations of every end, each routed through the CT. Pieces are not yet chosen among."""
+    ends = np.flatnonzero(lines.degrees <= 1)
+    outward, calibre = np.zeros_like(lines.points), lines.radii.copy()
+    for end in ends.tolist():
+        stretch = lines.walk(end, 6 + 2 * lines.radii[end])
+        calibre[end] = np.sort(lines.radii[stretch])[3 * len(stretch) // 4]  # ends taper where a network loses them
+        chord = lines.points[end] - lines.points[lines.walk(end, 3 + 1.5 * calibre[end])[-1]]
+        outward[end] = unit(chord) * (np.linalg.norm(chord) > max(1.8, calibre[end]))
+
+    directed = outward[ends].any(axis=1)
+    reach = np.where(directed, np.minimum(28 + 6 * calibre[ends], MAX_GAP_MM), FAR_MM + 3 * calibre[ends])
+
+    nodes, detour = _within_reach(lines, ends, outward, reach)
+    if not len(nodes):
+        return Candidates(nodes, np.zeros((0, 2)), np.zeros((0, STATIONS, 3)), np.zeros((0, 2, CONTEXT_POINTS, 3)))
+    radii = calibre[nodes].min(axis=1)
+    darkness = [
+        lumen_cost(sampler, _curves(lines, nodes[part], outward, 8), radii[part], np.zeros((len(part), 1, 2)))
+        for part in _batches(len(nodes))
+    ]
+    nodes = nodes[_shortlist(lines, nodes, detour, np.concatenate(darkness)[..., 0])]
+    curves = _curves(lines, nodes, outward, STATIONS)
+
+    starts = ends[directed]
+    reached, tracks = track_lumen(lines, sampler, starts, outward[starts], calibre[starts], reach[directed])
+    nodes, curves = np.concatenate([nodes, reached]), np.concatenate([curves, tracks])
+    radii = calibre[nodes].min(axis=1)
+    routes = np.concatenate([follow_lumen(sampler, curves[part], radii[part]) for part in _batches(len(nodes))])
+    return Candidates(nodes, calibre[nodes], routes, _contexts(lines, nodes, routes))
+
+
+def _batches(count: int) -> list[np.ndarray]:
+    return np.array_split(np.arange(count), -(-count // _BATCH))
+
+
+def _within_reach(
+    lines: Centerlines, ends: np.ndarray, outward: np.ndarray, reach: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """(n, 2) pairs of an end and a point of another piece ahead of it, and their gap lengthened by its turns."""
+    targets = np.flatnonzero((lines.degrees != 2) | (np.arange(len(lines.points)) % 2 == 0))
+    nearby = KDTree(lines.points[targets]).query_ball_point(lines.points[ends], reach)
+    source, target = np.repeat(ends, [len(found) for found in nearby]), targets[np.concatenate(nearby).astype(int)]
+    source, target = (side[lines.pieces[source] != lines.pieces[target]] for side in (source, target))
+
+    chord = lines.points[target] - lines.points[source]
+    distance = np.linalg.norm(chord, axis=1)
+    # An end without a direction, and the side of a branch, count as a mild turn.
+    leaving, arriving = (
+        np.where(outward[side].any(axis=1), sign * (outward[side] * unit(chord)).sum(axis=1), 0.75)
+        for side, sign in ((source, 1), (target, -1))
+    )
+    gap = np.maximum(distance - lines.radii[target], 0.5 * distance)
+    ahead = (leaving > np.cos(np.radians(MAX_TURN_DEGREES))) | (gap < NEAR_MM + lines.radii[source])
+    # A crumb is no evidence that an airway runs all the way to it.
+    ahead &= (gap < FAR_MM) | (np.bincount(lines.pieces, lines.steps_mm)[lines.pieces[target]] > NEAR_MM)
+    detour = gap * (1 + 2 * (1 - leaving) + (1 - arriving))
+    return np.column_stack([source, target])[ahead], detour[ahead]
+
+
+def _curves(lines: Centerlines, nodes: np.ndarray, outward: np.ndarray, count: int) -> np.ndarray:
+    start, end = lines.points[nodes.T]
+    chord = unit(end - start)
+    # An end's own direction is noisy, so it shares the tangent with the chord, and yields when it points away.
+    leaving, arriving = (
+        unit(0.5 * chord + own * np.maximum((own * chord).sum(axis=1, keepdims=True), 0))
+        for own in (outward[nodes[:, 0]], -outward[nodes[:, 1]])
+    )
+    return hermite(start, leaving, end, arriving, count)
+
+
+def _shortlist(lines: Centerlines, nodes: np.ndarray, detour: np.ndarray, darkness: np.ndarray) -> np.ndarray:
+    """For each end, the pairs that look most like lumen, and the straightest, which a plug would hide from the CT."""
+    source, target = nodes.T
+    cost = darkness.mean(axis=1) + 0.5 * darkness.max(axis=1) + 110 * np.log(detour + 2)
+    # Far pairs compete among themselves: their true route strays most from the curve that was scored.
+    far = np.linalg.norm(lines.points[target] - lines.points[source], axis=1) > FAR_MM + 2 * lines.radii[target]
+    # So do near ends: a curve that overshoots one runs on through lumen, and would outscore it.
+    contest = 3 * source + np.where(far, 2, lines.degrees[target] <= 1)
+    chosen = np.arange(len(nodes))
+    for kind, count in ((lines.branches, 1), (np.zeros_like(lines.branches), PER_CONTEST)):
+        groups = contest[chosen] * len(lines.points) + kind[target[chosen]]
+        chosen = chosen[best_of_each(groups, cost[chosen], count)]
+    chosen = np.union1d(chosen, best_of_each(source, detour))
+    # Two ends that face each other find the same pair.
+    return chosen[np.unique(np.sort(nodes[chosen], axis=1), axis=0, return_index=True)[1]]
+
+
+def _contexts(lines: Centerlines, nodes: np.ndarray, routes: np.ndarray) -> np.ndarray:
+    """The airway on each side of the gap. Past the end of a short piece, the line carries straight on."""
+    distinct, inverse = np.unique(nodes, return_inverse=True)
+    walks = [lines.walk(node, CONTEXT_MM) for node in distinct.tolist()]
+    longest = max(map(len, walks))
+    walked = lines.points[np.array([walk + walk[-1:] * (longest - len(walk)) for walk in walks])][inverse.ravel()]
+
+    inside_gap = routes[:, [STATIONS // 2, STATIONS // 2 - 1]].reshape(-1, 3)
+    short = np.maximum(CONTEXT_MM - lengths(walked), 0)
+    beyond = walked[:, -1] + unit(walked[:, -1] - inside_gap) * short[:, None]
+    return evenly_spaced(np.concatenate([walked, beyond[:, None]], axis=1), CONTEXT_POINTS).reshape(
+        len(nodes), 2, -1, 3
+    )

@@ -1,0 +1,85 @@
+"""The 1D CNN that tells airway from parenchyma and obstruction, and the samples along a link that it reads."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from repair.gaps.candidates import CONTEXT_POINTS, Candidates
+from repair.gaps.curves import cross_planes, evenly_spaced, lengths, ring, smoothed, unit
+from repair.gaps.link import LABELS
+from repair.gaps.sampler import CtSampler
+
+WEIGHTS = Path(__file__).parents[1] / "assets" / "gap_classifier.pt"
+GAP_POINTS = 28
+CHANNELS = 27
+_RAYS = 12
+_RANKS = [0, 2, 5, 11]  # of the rays' sorted values: sorting makes the channels independent of rotation
+_BATCH = 512
+
+
+def profiles(candidates: Candidates, sampler: CtSampler) -> np.ndarray:
+    """(link, CHANNELS, position) along the airway before the gap, the gap, and the airway after it.
+
+    The paper's channel is the HU on the path. The others describe the wall around it, and the path's own shape.
+    """
+    before, after = candidates.contexts[:, 0, :0:-1], candidates.contexts[:, 1, 1:]
+    path = np.concatenate([before, evenly_spaced(candidates.routes, GAP_POINTS), after], axis=1)
+    even = smoothed(path, 3)
+    calibre = candidates.calibres.min(axis=1)[:, None]
+    distances = np.hstack([0.6 * calibre, calibre + 0.5, 1.15 * calibre + 1.1, 1.35 * calibre + 2.0])
+    offsets = (distances[:, :, None, None] * ring(_RAYS)).reshape(len(path), -1, 2)
+    offsets = np.concatenate([np.zeros((len(path), 1, 2)), offsets], axis=1)[:, None]
+    samples = (np.minimum(sampler.in_planes(path, cross_planes(even), offsets), 200) + 700) / 300
+
+    centre, rings = samples[..., :1], samples[..., 1:].reshape(*path.shape[:2], -1, _RAYS)
+    crest = np.maximum(np.maximum(rings[:, :, 1], rings[:, :, 2]), rings[:, :, 3]) - centre
+    around = np.sort(rings)[..., _RANKS].reshape(*path.shape[:2], -1)
+
+    tangents = unit(np.gradient(even, axis=1))
+    in_gap = np.pad(np.ones(GAP_POINTS), CONTEXT_POINTS - 1)
+    shape = [
+        in_gap,
+        4 * np.linalg.norm(np.gradient(tangents, axis=1), axis=-1),
+        np.log1p(lengths(candidates.routes))[:, None] - 2,
+        np.log(calibre),
+        np.log(candidates.calibres.max(axis=1)[:, None] / calibre),
+        np.abs(tangents @ sampler.volume.affine[:3, :3]).max(axis=-1) - 1,  # how coarse the grid is along the path
+    ]
+    channels = [centre, around, 2 * np.sort(crest)[..., _RANKS], np.stack(np.broadcast_arrays(*shape), axis=-1)]
+    return np.concatenate(channels, axis=-1, dtype=np.float32).transpose(0, 2, 1)
+
+
+class GapNetwork(nn.Module):
+    """Takes `profiles`, and gives a logit for each of `LABELS`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        for inputs, outputs, stride in ((CHANNELS, 32, 1), (32, 48, 2), (48, 48, 1), (48, 64, 2)):
+            layers += [nn.Conv1d(inputs, outputs, 5, stride, 2, bias=False), nn.BatchNorm1d(outputs), nn.ReLU()]
+        self.along = nn.Sequential(*layers)
+        self.verdict = nn.Sequential(nn.Dropout(0.2), nn.Linear(128, 48), nn.ReLU(), nn.Linear(48, len(LABELS)))
+
+    def forward(self, samples: torch.Tensor) -> torch.Tensor:
+        features = self.along(samples)
+        # The maximum finds one bad spot, such as a wall that the link crosses; the mean judges its whole length.
+        return self.verdict(torch.cat([features.amax(dim=2), features.mean(dim=2)], dim=1))  # type: ignore[no-any-return]
+
+
+def load_classifier(path: Path = WEIGHTS) -> GapNetwork:
+    network = GapNetwork()
+    network.load_state_dict(torch.load(path, weights_only=True))
+    return network.eval()
+
+
+@torch.inference_mode()
+def classify(candidates: Candidates, sampler: CtSampler, network: GapNetwork) -> np.ndarray:
+    """(link, 3) probabilities of `LABELS`. Each link is read both ways, since its direction is not yet known."""
+    probabilities = np.zeros((len(candidates), len(LABELS)))
+    for first in range(0, len(candidates), _BATCH):
+        part = slice(first, first + _BATCH)
+        samples = torch.from_numpy(profiles(candidates[part], sampler))
+        probabilities[part] = ((network(samples) + network(samples.flip(2))) / 2).softmax(dim=1).numpy()
+    return probabilities

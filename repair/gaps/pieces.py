@@ -1,0 +1,33 @@
+"""The face-connected pieces of an airway mask."""
+
+import numpy as np
+
+from repair.errors import InputError
+from repair.imaging.volume import Volume
+from repair.imaging.voxels import Voxels
+
+MAX_MASK_ML = 1000
+SPECK_MM3 = 1.5  # too small to be worth a link of its own
+
+
+class Pieces:
+    """`labels` numbers each of `voxels` by its piece; `sizes` and `specks` have one entry a piece."""
+
+    def __init__(self, mask: Volume) -> None:
+        millilitres = np.count_nonzero(mask.array) * mask.voxel_mm3 / 1000
+        if millilitres == 0:
+            raise InputError("the airway mask is empty")
+        if millilitres > MAX_MASK_ML:
+            raise InputError(f"the mask covers {millilitres:.0f} mL, but airways take well under {MAX_MASK_ML} mL")
+        self.voxels = Voxels.of(mask)
+        self.labels = self.voxels.pieces()
+        self.sizes = np.bincount(self.labels)
+        self.specks = self.sizes * mask.voxel_mm3 < SPECK_MM3
+
+    def at(self, points: np.ndarray) -> np.ndarray:
+        """The piece at each (..., 3) RAS point, or -1."""
+        return self.of(self.voxels.find_points(points))
+
+    def of(self, positions: np.ndarray) -> np.ndarray:
+        """The piece of each position in `voxels`, or -1 for -1."""
+        return np.where(positions >= 0, self.labels[positions], -1)

@@ -1,0 +1,208 @@
+"""Labelled samples for the gap classifier: cut real trees, let the real proposer search, and judge what it finds."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from repair.gaps.candidates import find_candidates
+from repair.gaps.classifier import profiles
+from repair.gaps.curves import cross_planes, evenly_spaced, lengths, unit
+from repair.gaps.link import LABELS
+from repair.gaps.sampler import CtSampler
+from repair.imaging.chest import find_chest
+from repair.imaging.volume import Volume, voxel_indices
+from repair.imaging.voxels import ALL_NEIGHBOURS, Voxels
+from repair.segment.resample import interpolation_matrix
+from repair.tree.centerlines import Centerlines, distance_to_root, trace_centerlines
+
+AIRWAY, PARENCHYMA, OBSTRUCTION = range(len(LABELS))
+UNSURE = -1
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`owner` gives the centreline point nearest each voxel of `lumen`; `decoy_sites` are air that is not airway."""
+
+    ct: Volume
+    lines: Centerlines
+    lumen: Voxels
+    owner: np.ndarray
+    decoy_sites: np.ndarray
+
+
+def prepare(ct: Volume, tree: Volume, possible_airway: Volume) -> Subject:
+    """`tree` is trusted; no decoy is planted near anything in `possible_airway`."""
+    lumen = Voxels.of(tree)
+    # Branches that touch only by an edge are one airway; give them a face so that the centreline runs through.
+    first, second = (lumen.indices[side] for side in lumen.edges(ALL_NEIGHBOURS))
+    labels = lumen.pieces()
+    apart = labels[lumen.find(first)] != labels[lumen.find(second)]
+    welds = [np.hstack([first[apart, :axes], second[apart, axes:]]) for axes in (1, 2)]
+    lumen = Voxels(tree, np.concatenate([lumen.indices, *welds]))
+    labels = lumen.pieces()
+    lumen = lumen.subset(labels == np.bincount(labels).argmax())
+    lines = trace_centerlines(lumen)
+
+    air = ct.to_ras(voxel_indices(ct.array < -700)[::17])
+    chest = find_chest(ct)
+    air = air[chest.region.at(air)]
+    known = KDTree(Voxels.of(tree.with_array(tree.array | possible_airway.array)).points)
+    clear = np.isinf(known.query(air, distance_upper_bound=2.5)[0])
+    near_tree = KDTree(lines.points).query(air, distance_upper_bound=16)[0]
+    beside_lung = ~chest.lungs.with_array(ndimage.maximum_filter(chest.lungs.array, 3)).at(air)  # gullet and stomach
+    pools = [(near_tree < 6, 9000), (near_tree < 16, 6000), (clear, 2000), (beside_lung, 1500)]
+    rng = np.random.default_rng(0)
+    sites = np.concatenate([rng.choice(air[clear & pool], count) for pool, count in pools])
+    return Subject(ct, lines, lumen, KDTree(lines.points).query(lumen.points)[1], sites)
+
+
+def as_another_scanner(ct: Volume, rng: np.random.Generator) -> Volume:
+    """Blur, noise and thick slices also make the known airways as faint as those in which networks leave gaps."""
+    array = ct.array.astype(np.float32)
+    array += rng.uniform(-1, 0.8) * (array - ndimage.gaussian_filter(array, (0.6, 1.0, 1.0), truncate=2))
+    noise = ndimage.gaussian_filter(rng.standard_normal(array.shape, np.float32), (0, 0.6, 0.6), truncate=2)
+    array += noise * np.float32(rng.uniform(0, 1) ** 2 * 90 / noise[::4].std())
+    if ct.spacing[0] > 1.5 or rng.random() < 0.7:
+        return ct.with_array(array.clip(-1024))
+    slices = round(len(array) * ct.spacing[0] / rng.uniform(1.6, 2.8))
+    slabs = interpolation_matrix(len(array), slices, 1) @ ndimage.gaussian_filter1d(
+        np.eye(len(array), dtype=np.float32), 0.5
+    )
+    return ct.rescaled(np.tensordot(slabs, array, 1).clip(-1024), np.array([len(array) / slices, 1, 1]))
+
+
+def draw_samples(subject: Subject, sampler: CtSampler, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Profiles and their labels, from one random set of cuts, plugs and decoys."""
+    truth = subject.lines
+    cuts = _cuts(truth, rng)
+    kept = np.ones(len(truth.points), bool)
+    kept[np.concatenate(cuts)] = False
+    plugs = [_stretch_of(cut, rng) for cut in cuts if len(cut) >= 3 and rng.random() < 0.7]
+    plugged = np.isin(np.arange(len(kept)), np.concatenate([[], *plugs]))
+    lines = _roughened(_with_decoys(truth.subset(kept), subject.decoy_sites, len(cuts), rng), rng)
+    original = np.append(np.flatnonzero(kept), np.full(len(lines.points) - kept.sum(), -1))
+
+    with _plugged(sampler.volume, subject, plugs, rng):
+        candidates = find_candidates(lines, sampler)
+        depth = distance_to_root(truth.points, truth.parents)
+        routes = evenly_spaced(candidates.routes, 24)
+        labels = np.array(
+            [
+                _judge(truth, depth, plugged, ends, route)
+                for ends, route in zip(original[candidates.nodes].tolist(), routes, strict=True)
+            ]
+        )
+        labels = _by_density(labels, sampler.in_planes(routes, cross_planes(routes), np.zeros((1, 2))).max(axis=(1, 2)))
+        # False links are plentiful; keep the short ones, which are the ones that pass for airway.
+        wanted = (labels != PARENCHYMA) | (rng.random(len(labels)) < 0.01 + 3 / lengths(routes) ** 1.5)
+        chosen = wanted & (labels != UNSURE)
+        if not chosen.any():
+            return draw_samples(subject, sampler, rng)
+        return profiles(candidates[chosen], sampler), labels[chosen]
+
+
+def _by_density(labels: np.ndarray, peak_hu: np.ndarray) -> np.ndarray:
+    """Thin airways blur shut wherever they narrow, which is where networks break them. That is not yet a plug."""
+    labels = np.where((labels == AIRWAY) & (peak_hu > -300), UNSURE, labels)
+    return np.where((labels == OBSTRUCTION) & (peak_hu < -400), np.where(peak_hu < -500, AIRWAY, UNSURE), labels)
+
+
+def _cuts(lines: Centerlines, rng: np.random.Generator) -> list[np.ndarray]:
+    """Runs of centreline points to remove, each from a point up towards the trachea, none touching another."""
+    taken = np.zeros(len(lines.points) + 1, bool)
+    taken[-1] = True
+    cuts = []
+    for start in rng.permutation(len(lines.points))[: len(lines.points) // 12].tolist():
+        longest = min(22 + 6 * lines.radii[start], 48)
+        length, run = longest * rng.random() ** 2.5, [start]
+        while lines.steps_mm[run].sum() < length and lines.parents[run[-1]] >= 0:
+            run.append(int(lines.parents[run[-1]]))
+        guard = [*run, *lines.walk(start, 2), *np.flatnonzero(lines.parents == start), lines.parents[run[-1]]]
+        if not taken[guard].any():
+            taken[guard] = True
+            cuts.append(np.array(run))
+    return cuts
+
+
+def _stretch_of(cut: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    count = max(3, round(len(cut) * min(rng.uniform(0.3, 1.5), 1)))
+    return cut[rng.integers(len(cut) - count + 1) :][:count]
+
+
+def _with_decoys(lines: Centerlines, sites: np.ndarray, count: int, rng: np.random.Generator) -> Centerlines:
+    """Add short straight fragments off the airways. Half of them aim at the tree, as a real branch would."""
+    points, parents, radii = [lines.points], [lines.parents], [lines.radii]
+    lookup, total = KDTree(lines.points), len(lines.points)
+    placed = []
+    for site in rng.choice(sites, count):
+        away = unit(site - lines.points[lookup.query(site)[1]])
+        direction = unit(away * rng.choice([0.7, 3]) + rng.normal(size=3))
+        placed.append((site, direction))
+        if rng.random() < 0.3:  # a second one in line with it
+            behind = site - direction * rng.uniform(3, 20)
+            placed.append((sites[np.linalg.norm(sites - behind, axis=1).argmin()], -direction))
+    for site, direction in placed:
+        size = int(rng.integers(1, 12))
+        points.append(site + 0.8 * np.arange(size)[:, None] * direction)
+        parents.append(np.append(-1, total + np.arange(size - 1)))
+        radii.append(np.full(size, 0.5 + rng.exponential(rng.choice([0.35, 1.5], p=[0.85, 0.15]))))
+        total += size
+    joined = np.concatenate(points)
+    return Centerlines(joined, joined, np.concatenate(parents), np.concatenate(radii))
+
+
+def _roughened(lines: Centerlines, rng: np.random.Generator) -> Centerlines:
+    """Real fragments end off the axis, and are often thinner than their lumen."""
+    wander = rng.normal(size=lines.points.shape) * (np.where(lines.degrees <= 1, 0.22, 0.05) * lines.radii)[:, None]
+    thinning = np.minimum(rng.uniform(0.45, 1.5, lines.pieces.max() + 1), 1)[lines.pieces]
+    return Centerlines(lines.points + wander, lines.anchors, lines.parents, np.maximum(lines.radii * thinning, 0.45))
+
+
+@contextmanager
+def _plugged(ct: Volume, subject: Subject, plugs: list[np.ndarray], rng: np.random.Generator) -> Iterator[None]:
+    """Fill stretches of lumen with mucus, blurred as a scanner would, and restore the CT afterwards."""
+    saved = []
+    for plug in plugs:
+        inside = subject.lumen.points[np.isin(subject.owner, plug)]
+        indices = np.rint(ct.to_index(np.concatenate([inside, subject.lines.points[plug]]))).astype(int)
+        indices = indices.clip(0, np.subtract(ct.shape, 1))
+        low = np.maximum(indices.min(axis=0) - 3, 0)
+        block = ct.array[tuple(map(slice, low, indices.max(axis=0) + 4))]
+        saved.append((block, block.copy()))
+        share = np.zeros(block.shape, np.float32)
+        share[tuple((indices - low).T)] = 1
+        share = np.minimum(
+            rng.choice([rng.uniform(0.2, 0.7), rng.uniform(1.1, 2.4)], p=[0.15, 0.85])
+            * ndimage.gaussian_filter(share, 0.6 / ct.spacing),
+            1,
+        )
+        mucus = rng.uniform(-150, 60) + rng.normal(0, rng.uniform(5, 40), block.shape)
+        block += share * np.maximum(mucus - block, 0)
+    yield
+    for block, values in saved[::-1]:
+        block[:] = values
+
+
+def _judge(truth: Centerlines, depth: np.ndarray, plugged: np.ndarray, ends: list[int], route: np.ndarray) -> int:
+    """A link is true when it stays in the lumen that really joins its two ends."""
+    if min(ends) < 0:
+        return PARENCHYMA
+    sides, limit = ([ends[0]], [ends[1]]), 2.2 * lengths(route) + 8
+    while sides[0][-1] != sides[1][-1]:
+        deeper = max(sides, key=lambda side: depth[side[-1]])
+        deeper.append(int(truth.parents[deeper[-1]]))
+        if sum(depth[side[0]] - depth[side[-1]] for side in sides) > limit + 2 * truth.radii[deeper[-1]]:
+            return PARENCHYMA
+    way = np.array(sides[0] + sides[1])
+    apart = np.linalg.norm(route[:, None] - truth.points[way], axis=-1)
+    strays = (apart - truth.radii[way]).min(axis=1).max()
+    if strays > 0.6:
+        return PARENCHYMA if strays > 1.5 else UNSURE
+    crossed = plugged[way][apart.argmin(axis=1)].any()
+    if crossed and np.count_nonzero(plugged[way]) >= 3:
+        return OBSTRUCTION
+    return UNSURE if plugged[way].any() else AIRWAY
