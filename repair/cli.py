@@ -1,0 +1,134 @@
+"""The `repair` command. Each subcommand imports the engine itself, so that `--help` answers at once."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from repair import __version__
+from repair.errors import InputError
+from repair.progress import Steps, as_json_lines, on_terminal, print_event
+from repair.segment import catalog
+
+if TYPE_CHECKING:
+    from repair.case import Case
+
+_LISTENERS = {"text": on_terminal, "json": as_json_lines, "none": None}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """0 on success, 2 for refused input, 1 when the machine fails us, 130 when interrupted."""
+    arguments = _parser().parse_args(argv)
+    try:
+        arguments.command(arguments)
+    except (InputError, OSError) as error:
+        if arguments.progress == "json":
+            print_event("error", message=str(error))
+        print(f"repair: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="repair", description="Segment the airways in a chest CT and repair their gaps."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, function: Callable[[argparse.Namespace], None], summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary)
+        added.set_defaults(command=function, progress="text")
+        return added
+
+    run = command("run", _run, "turn a chest CT into a repaired airway tree")
+    run.add_argument("scan", type=Path, metavar="SCAN", help="a DICOM folder, or a NIfTI, NRRD or MHA file")
+    run.add_argument("--mask", type=Path, help="repair this segmentation instead of running a network")
+    demo = command("demo", _run, "do the whole job on a generated chest phantom")
+    demo.set_defaults(scan=None)
+    for job in (run, demo):
+        job.add_argument("-o", "--output", type=Path, required=True, metavar="CASE", help="the case folder to write")
+        job.add_argument("--model", default=catalog.BUILT_IN, metavar="NAME|FOLDER", help="see `repair models`")
+        job.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
+        job.add_argument("--step", type=float, help="share of a window between windows (default: by the model)")
+        job.add_argument("--mirror", action="store_true", help="average mirrored windows; up to 8 times slower")
+        job.add_argument("--lumen", metavar="LABEL", help="the model's lumen label, if its name does not tell")
+
+    analyze = command("analyze", _analyze, "rebuild a case's final mask from the decisions in its links.json")
+    analyze.add_argument("output", type=Path, metavar="CASE")
+
+    evaluate = command("evaluate", _evaluate, "score a mask against a reference, as JSON")
+    evaluate.add_argument("prediction", type=Path, metavar="PREDICTION")
+    evaluate.add_argument("reference", type=Path, metavar="REFERENCE")
+
+    models = command("models", _list_models, "list the models, or download one")
+    download = models.add_subparsers(metavar="download").add_parser("download", help="fetch a model from its makers")
+    download.add_argument("name", choices=list(catalog.DOWNLOADS))
+    download.set_defaults(command=_download)
+
+    for reporting in (run, demo, analyze, download):
+        reporting.add_argument(
+            "--progress", choices=list(_LISTENERS), default="text", help="json: one event a line on stdout"
+        )
+    return parser
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    from repair import pipeline
+
+    settings = pipeline.Settings(arguments.model, arguments.device, arguments.step, arguments.mirror, arguments.lumen)
+    listener = _LISTENERS[arguments.progress]
+    if arguments.scan is None:
+        _summarise(pipeline.demo(arguments.output, settings, listener), arguments)
+    else:
+        _summarise(pipeline.run(arguments.scan, arguments.output, arguments.mask, settings, listener), arguments)
+
+
+def _analyze(arguments: argparse.Namespace) -> None:
+    from repair import pipeline
+
+    _summarise(pipeline.analyze(arguments.output), arguments)
+
+
+def _summarise(case: Case, arguments: argparse.Namespace) -> None:
+    labels = Counter(link.label for link in case.links if link.alternative_to is None)
+    applied = sum(link.applied for link in case.links)
+    if arguments.progress == "json":
+        print_event("done", links=labels, applied=applied, warnings=case.warnings)
+        return
+    for warning in case.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    proposed = ", ".join(f"{count} {label}" for label, count in sorted(labels.items())) or "none"
+    print(f"Links proposed: {proposed}. Applied: {applied}. The tree is airways.nii.gz in the case folder.")
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    from repair.evaluation import evaluate
+    from repair.imaging.files import read_mask
+
+    print(json.dumps(asdict(evaluate(read_mask(arguments.prediction), read_mask(arguments.reference))), indent=2))
+
+
+def _list_models(arguments: argparse.Namespace) -> None:
+    print(f"{catalog.BUILT_IN:<18}{'installed':<22}RepAir's compact nnU-Net, the default; needs no GPU")
+    for name, source in catalog.DOWNLOADS.items():
+        state = "installed" if (catalog.models_home() / name).is_dir() else f"{source.size / 1e6:.0f} MB to download"
+        print(f"{name:<18}{state:<22}{source.description}")
+    print("\nFetch one with `repair models download NAME`. --model also takes any nnU-Net v2 model folder.")
+
+
+def _download(arguments: argparse.Namespace) -> None:
+    with Steps(_LISTENERS[arguments.progress]).step("download") as advance:
+        catalog.download(arguments.name, advance)
+    if arguments.progress == "json":
+        print_event("done")
+    else:
+        print(f"Installed. Use it with --model {arguments.name}.")
