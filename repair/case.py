@@ -40,9 +40,10 @@ def read_case(folder: Path) -> Case:
     with _reading(folder / "case.json") as description:
         if description["format"] != FORMAT:
             raise InputError(f"{folder} has case format {description['format']!r}, but this RepAir reads {FORMAT}")
-        fields = np.array(description["root"], float).reshape(3), description["provenance"], description["warnings"]
-    masks = read_mask(folder / "initial.nii.gz"), read_mask(folder / "airways.nii.gz")
-    return Case(*masks, read_links(folder), *fields)
+        root = np.array(description["root"], float).reshape(3)
+        provenance, warnings = description["provenance"], description["warnings"]
+    initial, airways = read_mask(folder / "initial.nii.gz"), read_mask(folder / "airways.nii.gz")
+    return Case(initial, airways, read_links(folder), root, provenance, warnings)
 
 
 def read_links(folder: Path) -> list[Link]:

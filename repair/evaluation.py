@@ -41,7 +41,7 @@ def evaluate(prediction: Volume, reference: Volume) -> Scores:
         raise InputError("the reference mask is empty")
     both = int(prediction.array[tuple(true.indices.T)].sum())
 
-    tree, skeleton = reference_skeleton(true)
+    tree, skeleton = _thinned(true)
     found = prediction.array[tuple(skeleton.indices.T)]
     branches = _branches(tree, skeleton)
     shares = np.bincount(branches, found) / np.bincount(branches)
@@ -58,7 +58,7 @@ def evaluate(prediction: Volume, reference: Volume) -> Scores:
     )
 
 
-def reference_skeleton(mask: Voxels) -> tuple[Voxels, Voxels]:
+def _thinned(mask: Voxels) -> tuple[Voxels, Voxels]:
     """The largest face-connected piece with its holes filled, and that piece thinned."""
     labels = mask.pieces()
     largest = mask.subset(labels == np.bincount(labels).argmax()).to_mask().array
@@ -79,7 +79,7 @@ def _branches(tree: Voxels, skeleton: Voxels) -> np.ndarray:
     long_enough = np.bincount(labels)[labels] >= MIN_BRANCH_VOXELS
     if not long_enough.any():
         return np.zeros(0, int)
-    # The challenge measures this distance in voxels, with SciPy's distance transform; the nudge breaks ties as that does.
+    # The challenge uses SciPy's distance transform, in voxels; the nudge breaks ties as that does.
     nearest = KDTree(stretches.indices[long_enough]).query(tree.indices - [1e-10, 1e-7, 1e-4], workers=-1)[1]
     regions = np.unique(labels[long_enough], return_inverse=True)[1][nearest]
 
@@ -120,4 +120,5 @@ def _hausdorff(first: Voxels, second: Voxels) -> float:
 
 
 def _describe(mask: Volume) -> str:
-    return f"{list(mask.shape[::-1])} voxels of {mask.spacing[::-1].round(3).tolist()} mm at {mask.affine[:3, 3].round(1).tolist()}"
+    spacing, origin = mask.spacing[::-1].round(3).tolist(), mask.affine[:3, 3].round(1).tolist()
+    return f"{list(mask.shape[::-1])} voxels of {spacing} mm at {origin}"

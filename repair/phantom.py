@@ -58,7 +58,9 @@ def make_phantom(seed: int = 0) -> Phantom:
     for tube in tubes:
         paint(lumen, tube, True)
 
-    blocked = min((tube for tube in tubes if 2 < tube.radius < 3), key=lambda tube: tube.end[2])
+    blocked = max(
+        (tube for tube in tubes if 2 < tube.radius < 2.5), key=lambda tube: np.linalg.norm(tube.end - tube.start)
+    )
     along = blocked.end - blocked.start
     plug = Tube(blocked.start + 0.42 * along, blocked.start + 0.58 * along, blocked.radius + 0.3)
     paint(lumen, plug, False)
@@ -79,19 +81,21 @@ def paint(volume: Volume, tube: Tube, value: float) -> None:
 
 
 def _airway_tree(rng: np.random.Generator) -> list[Tube]:
-    """Each branch heads for the middle of its share of the lung, which it then halves (Tawhai et al. 2000)."""
+    """Each branch heads for the middle of its share of the lung, and its children halve that share."""
     carina = np.zeros(3)
-    hila = np.array([[24.0, -2, -20], [-36.0, 2, -24]])
+    hila = np.array([[22.0, -2, -20], [-32.0, 2, -26]])
     tubes = [Tube(np.array([0.0, 12, 105]), carina, 8.0), Tube(carina, hila[0], 6.0), Tube(carina, hila[1], 5.3)]
     growing = []
     for bronchus, centre in zip(tubes[1:], _LUNG_CENTRES, strict=True):
         ball = rng.uniform(-1, 1, (1500, 3))
         growing.append((bronchus, centre + 0.95 * _LUNG_AXES * ball[np.linalg.norm(ball, axis=1) < 1]))
     for parent, territory in growing:
-        centred = territory - territory.mean(axis=0)
-        side = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1] > 0
+        bearings = unit(territory - parent.end)
+        bearings -= bearings.mean(axis=0)
+        side = bearings @ np.linalg.eigh(bearings.T @ bearings)[1][:, -1] > 0
         for share in (territory[side], territory[~side]):
-            tubes.append(Tube(parent.end, parent.end + 0.5 * (share.mean(axis=0) - parent.end), 0.72 * parent.radius))
+            end = parent.end + 0.45 * (share.mean(axis=0) - parent.end)
+            tubes.append(Tube(parent.end, end, 0.72 * parent.radius))
             if tubes[-1].radius > 1.3:
                 growing.append((tubes[-1], share))
     return tubes

@@ -111,7 +111,13 @@ def _run(
         pieces = Pieces(initial)
         root = find_root(pieces, chest)
         airways, links = apply_links(pieces, root, propose_links(ct, pieces, chest, root, load_classifier()))
-        warnings += _warnings(ct, chest, airways)
+    missed = chest.lungs_missed_by(airways)
+    if model and len(missed) == 2:
+        raise InputError(
+            "what looked like the trachea leads into neither lung: the scan must show the carina, "
+            "and its header must say correctly which way the head lies"
+        )
+    warnings += _warnings(ct, missed)
 
     packages = {name: version(name) for name in ("numpy", "scipy", "SimpleITK", "torch", "nnunetv2")}
     provenance |= {
@@ -168,12 +174,12 @@ def _mask_on_grid(mask: Volume, ct: Volume, warnings: list[str]) -> Volume:
     return resampled
 
 
-def _warnings(ct: Volume, chest: Chest, airways: Volume) -> list[str]:
+def _warnings(ct: Volume, missed_lungs: list[str]) -> list[str]:
     warnings = []
     if ct.spacing.max() > THICK_SLICE_MM + 0.01:
         warnings.append(f"Slices are {ct.spacing.max():.3g} mm apart, so thin airways will be missing.")
     warnings += [
         f"The tree does not reach the {side} lung. Look for an obstruction or a missed link in its main bronchus."
-        for side in chest.lungs_missed_by(airways)
+        for side in missed_lungs
     ]
     return warnings

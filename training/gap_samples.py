@@ -10,8 +10,9 @@ from scipy.spatial import KDTree
 
 from repair.gaps.candidates import find_candidates
 from repair.gaps.classifier import profiles
-from repair.gaps.curves import cross_planes, evenly_spaced, lengths, unit
+from repair.gaps.curves import evenly_spaced, lengths, unit
 from repair.gaps.link import LABELS
+from repair.gaps.routes import OPEN_HU, peak_hu
 from repair.gaps.sampler import CtSampler
 from repair.imaging.chest import find_chest
 from repair.imaging.volume import Volume, voxel_indices
@@ -82,33 +83,29 @@ def draw_samples(subject: Subject, sampler: CtSampler, rng: np.random.Generator)
     kept = np.ones(len(truth.points), bool)
     kept[np.concatenate(cuts)] = False
     plugs = [_stretch_of(cut, rng) for cut in cuts if len(cut) >= 3 and rng.random() < 0.7]
-    plugged = np.isin(np.arange(len(kept)), np.concatenate([[], *plugs]))
     lines = _roughened(_with_decoys(truth.subset(kept), subject.decoy_sites, len(cuts), rng), rng)
     original = np.append(np.flatnonzero(kept), np.full(len(lines.points) - kept.sum(), -1))
 
     with _plugged(sampler.volume, subject, plugs, rng):
         candidates = find_candidates(lines, sampler)
+        plug_hu = np.full(len(kept), -np.inf)
+        for plug in plugs:
+            plug_hu[plug] = peak_hu(sampler, truth.points[None, plug])
         depth = distance_to_root(truth.points, truth.parents)
         routes = evenly_spaced(candidates.routes, 24)
         labels = np.array(
             [
-                _judge(truth, depth, plugged, ends, route)
+                _judge(truth, depth, plug_hu, ends, route)
                 for ends, route in zip(original[candidates.nodes].tolist(), routes, strict=True)
             ]
         )
-        labels = _by_density(labels, sampler.in_planes(routes, cross_planes(routes), np.zeros((1, 2))).max(axis=(1, 2)))
+        labels[(labels == AIRWAY) & (peak_hu(sampler, routes) > -300)] = UNSURE
         # False links are plentiful; keep the short ones, which are the ones that pass for airway.
         wanted = (labels != PARENCHYMA) | (rng.random(len(labels)) < 0.01 + 3 / lengths(routes) ** 1.5)
         chosen = wanted & (labels != UNSURE)
         if not chosen.any():
             return draw_samples(subject, sampler, rng)
         return profiles(candidates[chosen], sampler), labels[chosen]
-
-
-def _by_density(labels: np.ndarray, peak_hu: np.ndarray) -> np.ndarray:
-    """Thin airways blur shut wherever they narrow, which is where networks break them. That is not yet a plug."""
-    labels = np.where((labels == AIRWAY) & (peak_hu > -300), UNSURE, labels)
-    return np.where((labels == OBSTRUCTION) & (peak_hu < -400), np.where(peak_hu < -500, AIRWAY, UNSURE), labels)
 
 
 def _cuts(lines: Centerlines, rng: np.random.Generator) -> list[np.ndarray]:
@@ -176,8 +173,8 @@ def _plugged(ct: Volume, subject: Subject, plugs: list[np.ndarray], rng: np.rand
         share = np.zeros(block.shape, np.float32)
         share[tuple((indices - low).T)] = 1
         share = np.minimum(
-            rng.choice([rng.uniform(0.2, 0.7), rng.uniform(1.1, 2.4)], p=[0.15, 0.85])
-            * ndimage.gaussian_filter(share, 0.6 / ct.spacing),
+            rng.choice([rng.uniform(0.2, 0.7), rng.uniform(1.0, 2.0)], p=[0.15, 0.85])
+            * ndimage.gaussian_filter(share, rng.uniform(0.1, 0.7) / ct.spacing),
             1,
         )
         mucus = rng.uniform(-150, 60) + rng.normal(0, rng.uniform(5, 40), block.shape)
@@ -187,7 +184,7 @@ def _plugged(ct: Volume, subject: Subject, plugs: list[np.ndarray], rng: np.rand
         block[:] = values
 
 
-def _judge(truth: Centerlines, depth: np.ndarray, plugged: np.ndarray, ends: list[int], route: np.ndarray) -> int:
+def _judge(truth: Centerlines, depth: np.ndarray, plug_hu: np.ndarray, ends: list[int], route: np.ndarray) -> int:
     """A link is true when it stays in the lumen that really joins its two ends."""
     if min(ends) < 0:
         return PARENCHYMA
@@ -200,9 +197,9 @@ def _judge(truth: Centerlines, depth: np.ndarray, plugged: np.ndarray, ends: lis
     way = np.array(sides[0] + sides[1])
     apart = np.linalg.norm(route[:, None] - truth.points[way], axis=-1)
     strays = (apart - truth.radii[way]).min(axis=1).max()
-    if strays > 0.6:
-        return PARENCHYMA if strays > 1.5 else UNSURE
-    crossed = plugged[way][apart.argmin(axis=1)].any()
-    if crossed and np.count_nonzero(plugged[way]) >= 3:
-        return OBSTRUCTION
-    return UNSURE if plugged[way].any() else AIRWAY
+    if strays > 1.5:
+        return PARENCHYMA
+    if plug_hu[way[apart.argmin(axis=1)]].max() > OPEN_HU:
+        return OBSTRUCTION  # even if the route squeezes past it
+    # Thin airways blur half shut wherever they narrow, which is where networks break them. That is not yet a plug.
+    return AIRWAY if strays < 0.6 and plug_hu[way].max() < -500 else UNSURE

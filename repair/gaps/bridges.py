@@ -41,7 +41,7 @@ def apply_links(pieces: Pieces, root: np.ndarray, links: list[Link]) -> tuple[Vo
 
 
 def bridge(link: Link, pieces: Pieces) -> np.ndarray:
-    """The (n, 3) voxels of a link's tube: face-connected however thin, and clear of the pieces that it does not join."""
+    """The (n, 3) voxels of a link's tube: face-connected however thin, and clear of third pieces."""
     grid, points = pieces.voxels.grid, np.array(link.points)
     radii = np.array(link.radii_mm or [link.radius_mm] * len(points))
     arc = arc_lengths(points)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from repair.gaps.curves import evenly_spaced, hermite, lengths, unit
-from repair.gaps.routes import STATIONS, follow_lumen, lumen_cost
+from repair.gaps.routes import OPEN_HU, STATIONS, follow_lumen, lumen_cost, peak_hu
 from repair.gaps.sampler import CtSampler
 from repair.gaps.tracking import track_lumen
 from repair.imaging.voxels import best_of_each
@@ -46,14 +46,7 @@ class Candidates:
 
 def find_candidates(lines: Centerlines, sampler: CtSampler) -> Candidates:
     """A few likely continuations of every end, each routed through the CT. Pieces are not yet chosen among."""
-    ends = np.flatnonzero(lines.degrees <= 1)
-    outward, calibre = np.zeros_like(lines.points), lines.radii.copy()
-    for end in ends.tolist():
-        stretch = lines.walk(end, 6 + 2 * lines.radii[end])
-        calibre[end] = np.sort(lines.radii[stretch])[3 * len(stretch) // 4]  # ends taper where a network loses them
-        chord = lines.points[end] - lines.points[lines.walk(end, 3 + 1.5 * calibre[end])[-1]]
-        outward[end] = unit(chord) * (np.linalg.norm(chord) > max(1.8, calibre[end]))
-
+    ends, outward, calibre = _ends(lines)
     directed = outward[ends].any(axis=1)
     reach = np.where(directed, np.minimum(28 + 6 * calibre[ends], MAX_GAP_MM), FAR_MM + 3 * calibre[ends])
 
@@ -73,7 +66,30 @@ def find_candidates(lines: Centerlines, sampler: CtSampler) -> Candidates:
     nodes, curves = np.concatenate([nodes, reached]), np.concatenate([curves, tracks])
     radii = calibre[nodes].min(axis=1)
     routes = np.concatenate([follow_lumen(sampler, curves[part], radii[part]) for part in _batches(len(nodes))])
+    # A route slips round a plug if it can, so a curve that meets tissue also stands as it is.
+    is_open, direct = peak_hu(sampler, routes) <= OPEN_HU, peak_hu(sampler, curves) > OPEN_HU
+    direct |= ~is_open
+    nodes, routes = np.concatenate([nodes[is_open], nodes[direct]]), np.concatenate([routes[is_open], curves[direct]])
     return Candidates(nodes, calibre[nodes], routes, _contexts(lines, nodes, routes))
+
+
+def _ends(lines: Centerlines) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The points to search from; and for every point, the direction out of its piece, if it has one, and its radius."""
+    tips = np.flatnonzero(lines.degrees <= 1)
+    outward, calibre = np.zeros_like(lines.points), lines.radii.copy()
+    for tip in tips.tolist():
+        stretch = lines.walk(tip, 6 + 2 * lines.radii[tip])
+        calibre[tip] = np.sort(lines.radii[stretch])[3 * len(stretch) // 4]  # ends taper where a network loses them
+        chord = lines.points[tip] - lines.points[lines.walk(tip, 3 + 1.5 * calibre[tip])[-1]]
+        outward[tip] = unit(chord) * (np.linalg.norm(chord) > max(1.8, calibre[tip]))
+
+    # A piece that broke off right at a fork has no tip there, only the point of a V: its widest sharp bend.
+    bend = lines.points - lines.smoothed_points(40)
+    sharpness = np.linalg.norm(bend, axis=1)
+    corners = best_of_each(lines.pieces, -sharpness * lines.radii**2)
+    corners = corners[sharpness[corners] > 0.7]
+    outward[corners] = unit(bend[corners])
+    return np.concatenate([tips, corners]), outward, calibre
 
 
 def _batches(count: int) -> list[np.ndarray]:
@@ -84,7 +100,7 @@ def _within_reach(
     lines: Centerlines, ends: np.ndarray, outward: np.ndarray, reach: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """(n, 2) pairs of an end and a point of another piece ahead of it, and their gap lengthened by its turns."""
-    targets = np.flatnonzero((lines.degrees != 2) | (np.arange(len(lines.points)) % 2 == 0))
+    targets = np.union1d(ends, np.arange(0, len(lines.points), 2))
     nearby = KDTree(lines.points[targets]).query_ball_point(lines.points[ends], reach)
     source, target = np.repeat(ends, [len(found) for found in nearby]), targets[np.concatenate(nearby).astype(int)]
     source, target = (side[lines.pieces[source] != lines.pieces[target]] for side in (source, target))

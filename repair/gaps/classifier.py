@@ -65,7 +65,7 @@ class GapNetwork(nn.Module):
     def forward(self, samples: torch.Tensor) -> torch.Tensor:
         features = self.along(samples)
         # The maximum finds one bad spot, such as a wall that the link crosses; the mean judges its whole length.
-        return self.verdict(torch.cat([features.amax(dim=2), features.mean(dim=2)], dim=1))  # type: ignore[no-any-return]
+        return self.verdict(torch.cat([features.amax(dim=2), features.mean(dim=2)], dim=1))
 
 
 def load_classifier(path: Path = WEIGHTS) -> GapNetwork:

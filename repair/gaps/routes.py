@@ -27,15 +27,15 @@ def lumen_cost(sampler: CtSampler, curves: np.ndarray, radii: np.ndarray, shifts
 
 
 def follow_lumen(sampler: CtSampler, curves: np.ndarray, radii: np.ndarray) -> np.ndarray:
-    """Move the inner points of (n, STATIONS, 3) curves sideways onto the cheapest route, coarsely and then finely.
-
-    Where no open route exists the curve stays as it is: it then crosses a plug rather than slipping round it.
-    """
+    """Move the inner points of (n, STATIONS, 3) curves sideways onto the cheapest route, coarsely and then finely."""
     step = np.maximum(0.09 * lengths(curves), 0.2)
-    routes = _cheapest(sampler, _cheapest(sampler, curves, radii, step, 3), radii, step / 2.5, 1)
-    fine = evenly_spaced(routes, 3 * STATIONS)
-    blocked = sampler.in_planes(fine, cross_planes(fine), np.zeros((1, 2))).max(axis=(1, 2)) > OPEN_HU
-    return np.where(blocked[:, None, None], curves, routes)
+    return _cheapest(sampler, _cheapest(sampler, curves, radii, step, 3), radii, step / 2.5, 1)
+
+
+def peak_hu(sampler: CtSampler, curves: np.ndarray) -> np.ndarray:
+    """The densest point of each curve."""
+    fine = evenly_spaced(curves, 3 * STATIONS)
+    return sampler.in_planes(fine, cross_planes(fine), np.zeros((1, 2))).max(axis=(1, 2))
 
 
 def _cheapest(sampler: CtSampler, curves: np.ndarray, radii: np.ndarray, step: np.ndarray, reach: int) -> np.ndarray:

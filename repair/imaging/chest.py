@@ -1,14 +1,17 @@
 """Finding the lungs and the trachea in a CT, by density and shape, on a grid of about 2 mm."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage
 
 from repair.errors import InputError
 from repair.imaging.volume import LPS, Volume, voxel_indices
+from repair.imaging.voxels import best_of_each, components
 
 GRID_MM = 2.0
+PADDING_HU = -1020
 AERATED_HU = -400
 LUMEN_HU = -750  # low enough that a thin wall still parts the trachea from the lung beside it
 MIN_LUNG_ML = 200
@@ -47,11 +50,10 @@ def find_chest(ct: Volume) -> Chest:
     pockets, _ = ndimage.label(air)
     pocket_ml = _sizes(pockets) * coarse.voxel_mm3 / 1000
     lungs = _lungs(coarse, pockets, pocket_ml)
-    central = _central_airway(coarse, air, lungs)
+    trachea, central = _central_airway(coarse, air, lungs)
 
     # Air bronchograms in a consolidated lobe are small pockets near the aerated lung.
     bronchograms = air & (pocket_ml < 20)[pockets] & _grown(lungs, coarse, 30)
-    trachea = _above_carina(central, coarse)
     lungs &= ~_grown(central, coarse, 2)
     region = ~_grown(~_grown(lungs | central | bronchograms, coarse, 14), coarse, 10)
     larynx = _apex(lungs, coarse) + round(ABOVE_APEX_MM / coarse.spacing[0]) + 1
@@ -73,7 +75,7 @@ def _block_means(ct: Volume) -> Volume:
 
 def _sizes(labels: np.ndarray, within: np.ndarray | None = None) -> np.ndarray:
     """Voxels of each label, with none for the background."""
-    sizes = np.bincount(labels.ravel() if within is None else labels[within], minlength=labels.max() + 1)
+    sizes = np.bincount(labels.ravel() if within is None else labels[within].ravel(), minlength=labels.max() + 1)
     sizes[0] = 0
     return sizes
 
@@ -86,7 +88,7 @@ def _air_in_body(coarse: Volume) -> np.ndarray:
     """A tight field of view cuts the lungs open, so touching the edge does not by itself make air room air."""
     edge = np.ones(coarse.shape, bool)
     edge[:, 1:-1, 1:-1] = False
-    flat, _ = ndimage.label(coarse.array < -1020, _IN_SLICE)
+    flat, _ = ndimage.label(coarse.array < PADDING_HU, _IN_SLICE)
     padding = (_sizes(flat, edge) > 0)[flat]
     edge |= ndimage.maximum_filter(padding, (1, 3, 3))
 
@@ -97,8 +99,14 @@ def _air_in_body(coarse: Volume) -> np.ndarray:
         sides += np.flip(np.logical_or.accumulate(np.flip(tissue, axis), axis), axis)
     patches, _ = ndimage.label(~tissue & ~padding, _IN_SLICE)
     area = _sizes(patches)
-    like_lung = (_sizes(patches, sides >= 3) > 0.7 * area) & (_sizes(patches, coarse.array > -960) > 0.5 * area)
-    return ((area > 0) & ((_sizes(patches, edge) == 0) | like_lung))[patches]
+    denser_than_air = _sizes(patches, coarse.array > -960) > 0.5 * area
+    enclosed = _sizes(patches, sides >= 3) > 0.7 * area
+    inside = (area > 0) & ((_sizes(patches, edge) == 0) | (denser_than_air & enclosed))
+    # Lung that is cut open on several sides still continues the lung of the next slice.
+    for sweep in (patches, patches[::-1]):
+        for known, following in pairwise(sweep):
+            inside |= denser_than_air & (np.bincount(following[inside[known]], minlength=len(area)) > 0.6 * area)
+    return inside[patches]
 
 
 def _lungs(coarse: Volume, pockets: np.ndarray, pocket_ml: np.ndarray) -> np.ndarray:
@@ -108,7 +116,9 @@ def _lungs(coarse: Volume, pockets: np.ndarray, pocket_ml: np.ndarray) -> np.nda
         if pocket_ml[label] < MIN_LUNG_ML / 2:
             break
         pocket = pockets == label
-        surroundings = coarse.array[_grown(pocket, coarse, 8) & ~_grown(pocket, coarse, 4)]
+        surroundings = coarse.array[
+            _grown(pocket, coarse, 8) & ~_grown(pocket, coarse, 4) & (coarse.array >= PADDING_HU)
+        ]
         beside_lung = not lungs.any() or pocket[lungs.any(axis=(1, 2))].sum() > 0.6 * pocket.sum()
         if beside_lung and (surroundings > AERATED_HU).sum() > 0.6 * surroundings.size:
             lungs |= pocket
@@ -121,14 +131,15 @@ def _lungs(coarse: Volume, pockets: np.ndarray, pocket_ml: np.ndarray) -> np.nda
     return lungs
 
 
-def _central_airway(coarse: Volume, air: np.ndarray, lungs: np.ndarray) -> np.ndarray:
-    """The trachea and main bronchi: the largest stack of small, black cross-sections that leads into the lungs."""
+def _central_airway(coarse: Volume, air: np.ndarray, lungs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The trachea down to the carina, and the trachea with all the small, black cross-sections joined to it."""
     sections, _ = ndimage.label(air & (coarse.array < LUMEN_HU), _IN_SLICE)
     voxels = _sizes(sections)
     area = voxels * coarse.spacing[1:].prod()
     black = _sizes(sections, coarse.array < -880) > 0.3 * voxels
     walled = _sizes(sections, ndimage.maximum_filter(coarse.array, (1, 5, 5)) > -250) > 0.25 * voxels
-    stacks, _ = ndimage.label(((area > TRACHEA_AREA_MM2[0]) & (area < TRACHEA_AREA_MM2[1]) & black & walled)[sections])
+    sections *= ((area > TRACHEA_AREA_MM2[0]) & (area < TRACHEA_AREA_MM2[1]) & black & walled)[sections]
+    columns = _columns(sections)
 
     heights, _, across = np.nonzero(lungs)
     left, right = np.percentile(across, [1, 99])
@@ -136,24 +147,45 @@ def _central_airway(coarse: Volume, air: np.ndarray, lungs: np.ndarray) -> np.nd
     inset = (-0.25 if one_lung else 0.25) * (right - left)
     expected = np.zeros(coarse.shape, bool)
     expected[int(np.median(heights)) :, :, max(int(left + inset), 0) : int(right - inset) + 1] = True
-    # Gas in the oesophagus looks the same, but does not open into the lungs.
-    score = _sizes(stacks, expected) + 3 * _sizes(stacks, expected & lungs)
-    central = (stacks == score.argmax()) & (score.max() > 0)
-    if (central & expected).any(axis=(1, 2)).sum() * coarse.spacing[0] < MIN_TRACHEA_MM:
+    stacks, _ = ndimage.label(sections)
+    reaches_apex = _sizes(stacks, np.arange(len(stacks)) >= np.percentile(heights, 97)) > 0
+    # Bowel gas in a scan that is upside down neither opens into the lungs nor comes near their middle.
+    near_middle = np.arange(len(stacks)) < np.median(heights) + 40 / coarse.spacing[0]
+    reaches_hila = (_sizes(stacks, lungs) > 0) | (_sizes(stacks, near_middle) > 0)
+    volumes = _sizes(columns, expected & (reaches_apex & reaches_hila)[stacks])
+
+    trachea = (columns == volumes.argmax()) & (volumes.max() > 0)
+    # A gullet full of air can be the larger tube, but at the same height it is the one behind.
+    for rival in np.flatnonzero(volumes > 0.3 * volumes.max()):
+        column = columns == rival
+        shared = column.any(axis=(1, 2)) & trachea.any(axis=(1, 2))
+        if shared.sum() * coarse.spacing[0] >= MIN_TRACHEA_MM:
+            offset = voxel_indices(column[shared]).mean(axis=0) - voxel_indices(trachea[shared]).mean(axis=0)
+            trachea = column if -offset[1] > 0.5 * abs(offset[2]) else trachea
+    if trachea.any(axis=(1, 2)).sum() * coarse.spacing[0] < MIN_TRACHEA_MM:
         raise InputError(
             f"no trachea found between the upper lungs: the scan must show at least {MIN_TRACHEA_MM} mm of it, "
             "and its header must say correctly which way the head lies"
         )
-    return central
+    return trachea, stacks == stacks[trachea][0]
 
 
-def _above_carina(central: np.ndarray, coarse: Volume) -> np.ndarray:
-    """The longest run of slices in which the central airway has one cross-section."""
-    sections, _ = ndimage.label(central, _IN_SLICE)
-    counts = np.bincount([box[0].start for box in ndimage.find_objects(sections)], minlength=len(central))
-    # A single slice in which a bubble lies beside the trachea does not end the run.
-    runs, _ = ndimage.label(ndimage.median_filter(counts, 5) == 1)
-    return central & (runs == _sizes(runs, None).argmax())[:, None, None] if runs.any() else central.copy()
+def _columns(sections: np.ndarray) -> np.ndarray:
+    """Label runs of cross-sections that follow on from each other. A run ends where it forks to left and right."""
+    stacked = (sections[1:] > 0) & (sections[:-1] > 0)
+    (upper, lower), overlap = np.unique([sections[1:][stacked], sections[:-1][stacked]], axis=1, return_counts=True)
+    sizes, where = _sizes(sections), voxel_indices(sections)
+    centres = np.column_stack([np.bincount(sections[sections > 0], line, len(sizes)) for line in where.T])
+    centres = centres / np.maximum(sizes, 1)[:, None]
+
+    downwards = best_of_each(upper, -overlap)
+    main = np.zeros(len(sizes), int)
+    main[upper[downwards]] = lower[downwards]
+    apart = np.abs(centres[lower] - centres[main[upper]])
+    forks = upper[(apart[:, 2] > apart[:, 1]) & (sizes[lower] > 0.3 * sizes[main[upper]])]
+    follows = np.intersect1d(downwards, best_of_each(lower, -overlap))
+    follows = follows[~np.isin(upper[follows], forks)]
+    return components(len(sizes), upper[follows], lower[follows])[sections]
 
 
 def _apex(lungs: np.ndarray, coarse: Volume) -> int:

@@ -1,8 +1,11 @@
 """Reading and writing volumes. This is the only place where ITK's LPS meets RepAir's RAS."""
 
+import gzip
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -68,8 +71,20 @@ def _read_file(path: Path) -> sitk.Image:
     check_size(size)
     if reader.GetNumberOfComponents() > 1:
         raise InputError(f"expected one value a voxel, but {path} has {reader.GetNumberOfComponents()}")
+    if reader.HasMetaDataKey("nifti_type") and reader.GetMetaData("nifti_type") == "1":
+        _check_whole(
+            path, int(float(reader.GetMetaData("vox_offset"))) + prod(size) * int(reader.GetMetaData("bitpix")) // 8
+        )
     image = reader.Execute()
     return image[(slice(None),) * 3 + (0,) * (len(size) - 3)] if len(size) > 3 else image
+
+
+def _check_whole(path: Path, expected_bytes: int) -> None:
+    """ITK reads a truncated NIfTI file without complaint, and makes up the rest."""
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        file.seek(expected_bytes - 1)
+        if not file.read(2):  # reading past the end makes gzip verify its checksum
+            raise EOFError("the file ends before its last voxel")
 
 
 @contextmanager
@@ -78,11 +93,11 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path} does not exist")
     try:
         yield
-    except RuntimeError as error:
+    except (RuntimeError, EOFError, OSError, zlib.error) as error:
         raise InputError(f"cannot read {path} as DICOM, NIfTI, NRRD or MHA: {_cause(error)}") from error
 
 
-def _cause(error: RuntimeError) -> str:
+def _cause(error: Exception) -> str:
     """ITK's last line; those before it name its own source files."""
     return str(error).strip().splitlines()[-1].removeprefix("sitk::ERROR: ")
 

@@ -86,7 +86,7 @@ class Volume:
         order = max(permutations(range(3)), key=lambda axes: np.abs(cosines[range(3), axes]).sum())
         array = self.array.transpose([2 - axis for axis in order[::-1]])
         affine = self.affine[:, [*order, 3]].copy()
-        for axis in np.flatnonzero(cosines[range(3), order] < 0):
+        for axis in np.flatnonzero(cosines[range(3), order] < 0).tolist():
             array = np.flip(array, 2 - axis)
             affine[:, 3] += affine[:, axis] * (array.shape[2 - axis] - 1)
             affine[:, axis] *= -1
@@ -111,7 +111,7 @@ def _unit_columns(matrix: np.ndarray) -> np.ndarray:
 
 def bounding_box(mask: np.ndarray, margin: int | np.ndarray = 0) -> Box:
     """The box around the set voxels of a mask that is not empty, grown by `margin` voxels within the array."""
-    plane = mask.any(axis=0)
+    plane = np.asarray(mask.any(axis=0))
     occupied = [np.flatnonzero(line) for line in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))]
     return tuple(
         slice(int(max(line[0] - extra, 0)), int(min(line[-1] + 1 + extra, size)))

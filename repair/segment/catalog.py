@@ -78,7 +78,7 @@ def download(name: str, progress: Callable[[float], None] = lambda share: None) 
             raise InputError(f"the download failed ({error}). {by_hand}") from error
         if digest.hexdigest() != source.sha256:
             raise InputError(
-                f"the download does not have the expected checksum ({archive.stat().st_size:,} of {source.size:,} bytes "
+                f"the download has the wrong checksum ({archive.stat().st_size:,} of {source.size:,} bytes "
                 f"arrived), so nothing was installed. {by_hand}"
             )
         with zipfile.ZipFile(archive) as zipped:

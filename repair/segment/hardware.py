@@ -1,6 +1,7 @@
 """Choosing a device, and putting a network in its fastest form there."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -23,7 +24,11 @@ class Hardware:
 
 
 def choose_hardware(device: str = "auto") -> Hardware:
-    present = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    present: dict[str, Callable[[], bool]] = {
+        "cuda": torch.cuda.is_available,
+        "mps": torch.backends.mps.is_available,
+        "cpu": lambda: True,
+    }
     if device == "auto":
         device = next(name for name, available in present.items() if available())
     elif device not in present or not present[device]():
@@ -46,7 +51,7 @@ def tuned(network: nn.Module, dimensions: int, hardware: Hardware) -> nn.Module:
             layers = [_as_group_norm(layer) for layer in layers]
         block.all_modules = nn.Sequential(*layers)
     network.to(hardware.device, hardware.dtype)
-    return network.to(memory_format=hardware.layout(dimensions))  # type: ignore[call-overload, no-any-return]
+    return network.to(memory_format=hardware.layout(dimensions))
 
 
 def _as_group_norm(layer: nn.Module) -> nn.Module:

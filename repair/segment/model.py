@@ -33,19 +33,24 @@ _ALLOWED_CLASSES = {
 
 @dataclass(frozen=True)
 class Lumen:
-    """Which output channels stand for the airway lumen, and which compete with it."""
+    """Which of `count` scores stand for the airway lumen, and which compete with it."""
 
     channels: list[int]
     rivals: list[int]
+    count: int
     regions: bool
 
-    def margin(self, logits: torch.Tensor) -> torch.Tensor:
-        """(channel, ...) logits to one value a voxel, positive where nnU-Net would write a lumen label."""
-        own = _strongest(logits, self.channels)
+    def over_background(self, logits: torch.Tensor) -> torch.Tensor:
+        """(channel, ...) logits as scores against a background of zero, which then needs no channel of its own."""
+        return logits if self.regions else logits[1:] - logits[:1]
+
+    def chosen(self, scores: torch.Tensor) -> torch.Tensor:
+        """Where nnU-Net would write a lumen label, given the scores of `over_background`."""
+        own = scores[self.channels].amax(dim=0)
         if not self.rivals:
-            return own
-        rival = _strongest(logits, self.rivals)
-        return torch.minimum(own, -rival) if self.regions else own - rival
+            return own > 0
+        rival = scores[self.rivals].amax(dim=0)
+        return (own > 0) & (rival <= 0 if self.regions else rival < own)
 
 
 @dataclass(frozen=True)
@@ -157,15 +162,10 @@ def _lumen(labels: LabelManager, wanted: str | None) -> Lumen:
             f"cannot tell which of the model's labels is the airway lumen: pass --lumen with one of {list(values)}"
         )
 
-    channels = [list(values).index(name) if labels.has_regions else int(values[name]) for name in names]
+    channels = [list(values).index(name) if labels.has_regions else int(values[name]) - 1 for name in names]
+    count = labels.num_segmentation_heads - (not labels.has_regions)
     # Regions are painted in order, so only a later one can overwrite the lumen.
-    first_rival = max(channels) if labels.has_regions else 0
-    rivals = [channel for channel in range(first_rival, labels.num_segmentation_heads) if channel not in channels]
-    return Lumen(channels, rivals, labels.has_regions)
-
-
-def _strongest(logits: torch.Tensor, channels: list[int]) -> torch.Tensor:
-    strongest = logits[channels[0]]
-    for channel in channels[1:]:
-        strongest = torch.maximum(strongest, logits[channel])
-    return strongest.float()
+    rivals = [
+        channel for channel in range(max(channels) if labels.has_regions else 0, count) if channel not in channels
+    ]
+    return Lumen(channels, rivals, count, labels.has_regions)

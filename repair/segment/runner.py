@@ -1,7 +1,7 @@
 """From a CT and a model to the airway mask: nnU-Net's inference, computed only where the lungs are."""
 
 from collections.abc import Callable
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import torch
@@ -50,9 +50,9 @@ def segment(
     )
 
     image = _network_input(scan, model, spacing, grid.shape, box).to(hardware.device, hardware.dtype)
-    margin = _blend_windows(image, box, windows, model, hardware, model.mirror_axes if mirror else (), progress)
+    scores = _blend_windows(image, box, windows, model, hardware, model.mirror_axes if mirror else (), progress)
     del image
-    lumen = _positive_voxels(margin, model, spacing, grid.shape, box, scan)
+    lumen = _lumen_voxels(scores, model, spacing, grid.shape, box, scan)
     mask = np.zeros(scan.shape, bool)
     mask[tuple(lumen[region.at(scan.to_ras(lumen))].T)] = True
     return ct.with_array(np.ascontiguousarray(scan.with_array(mask).oriented(ct.affine).array))
@@ -89,33 +89,35 @@ def _blend_windows(
     mirror_axes: tuple[int, ...],
     progress: Callable[[float], None],
 ) -> torch.Tensor:
-    """The lumen's margin over `box`. One channel is kept, so memory does not grow with the model's labels."""
+    """The model's scores over `box`, in half precision as nnU-Net keeps them."""
     dimensions = len(model.configuration.patch_size)
     networks = [tuned(fold, dimensions, hardware) for fold in model.folds]
     flips = [[axis + 2 for axis in axes] for count in range(4) for axes in combinations(mirror_axes, count)]
-    margin = torch.zeros(image.shape, device=hardware.device)
+    scores = torch.zeros((model.lumen.count, *image.shape), dtype=torch.float16, device=hardware.device)
     with torch.backends.cudnn.flags(enabled=True, benchmark=True, deterministic=True):
         for done, window in enumerate(windows, 1):
-            place = tuple(
+            place = [
                 slice(own.start - outer.start, own.stop - outer.start)
                 for own, outer in zip(window.box, box, strict=True)
-            )
-            patch = image[place].reshape(1, 1, *image[place].shape[-dimensions:])
+            ]
+            patch = image[*place]
+            inputs = patch.reshape(1, 1, *patch.shape[-dimensions:])
             logits = torch.zeros((), device=hardware.device)
-            for network in networks:
-                for axes in flips:
-                    flipped = patch.flip(axes).to(memory_format=hardware.layout(dimensions))
-                    logits = logits + network(flipped).flip(axes).float()
+            for network, axes in product(networks, flips):
+                logits = (
+                    logits + network(inputs.flip(axes).to(memory_format=hardware.layout(dimensions))).flip(axes).float()
+                )
             across, down, along = (torch.from_numpy(weights).to(hardware.device) for weights in window.weights)
-            margin[place].addcmul_(model.lumen.margin(logits[0]), across[:, None, None] * torch.outer(down, along))
+            weights = across[:, None, None] / (len(networks) * len(flips)) * torch.outer(down, along)
+            scores[:, *place] += model.lumen.over_background(logits.reshape(-1, *patch.shape)) * weights
             progress(done / len(windows))
-    return margin.cpu()
+    return scores.cpu()
 
 
-def _positive_voxels(
-    margin: torch.Tensor, model: Model, spacing: np.ndarray, shape: tuple[int, ...], box: Box, scan: Volume
+def _lumen_voxels(
+    scores: torch.Tensor, model: Model, spacing: np.ndarray, shape: tuple[int, ...], box: Box, scan: Volume
 ) -> np.ndarray:
-    """The (n, 3) indices in `scan` where the margin, resampled to its grid, is positive."""
+    """The (n, 3) indices in `scan` that are lumen once the scores are resampled to its grid."""
     orders = axis_orders(model.configuration.configuration, "probabilities", spacing, scan.spacing)
     matrices = [
         _rows(interpolation_matrix(shape[axis], scan.shape[axis], orders[axis]).T, box[axis]) for axis in range(3)
@@ -125,6 +127,7 @@ def _positive_voxels(
     for first in range(slices.start, slices.stop, _SLAB):
         through = matrices[0].T[first : min(first + _SLAB, slices.stop)]
         source = support(through)
-        slab = resample(margin[source], [through[:, source], matrices[1].T[rows], matrices[2].T[columns]])
-        found.append(voxel_indices(slab.numpy() > 0) + np.array([first, rows.start, columns.start]))
+        weights = [through[:, source], matrices[1].T[rows], matrices[2].T[columns]]
+        slab = torch.stack([resample(channel[source].float(), weights) for channel in scores])
+        found.append(voxel_indices(model.lumen.chosen(slab).numpy()) + np.array([first, rows.start, columns.start]))
     return np.concatenate(found)

@@ -6,7 +6,7 @@ is covered (TEASAR; Sato et al. 2000). Unlike thinning, this cannot make a loop 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -58,6 +58,17 @@ class Centerlines:
         renumbered = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)
         return Centerlines(self.points[kept], self.anchors[kept], renumbered[self.parents[kept]], self.radii[kept])
 
+    def smoothed_points(self, passes: int) -> np.ndarray:
+        """Each pass moves a point halfway to the mean of its neighbours. Tips stay where they are."""
+        count, child = len(self.points), self.children
+        adjacency = sparse.csr_matrix((np.ones(len(child)), (child, self.parents[child])), shape=(count, count))
+        adjacency += adjacency.T
+        inner, degrees = (self.degrees > 1)[:, None], np.maximum(self.degrees, 1)[:, None]
+        points = self.points
+        for _ in range(passes):
+            points = np.where(inner, (points + adjacency @ points / degrees) / 2, points)
+        return points
+
     def walk(self, start: int, length_mm: float) -> list[int]:
         """The points from `start` on, turning at each fork towards the most lumen, for `length_mm` or up to a tip."""
         path, previous, walked = [start], -1, 0.0
@@ -98,7 +109,8 @@ def trace_centerlines(voxels: Voxels) -> Centerlines:
     anchors = voxels.points[chosen]
     # Depth reaches the centre of the first voxel outside; the surface lies short of it.
     radii = depth[chosen] - 0.25 * voxels.grid.spacing.min()
-    return _smoothed(Centerlines(anchors, anchors, renumbered[towards_root[chosen]], radii))
+    jagged = Centerlines(anchors, anchors, renumbered[towards_root[chosen]], radii)
+    return replace(jagged, points=jagged.smoothed_points(4))
 
 
 def _depth(voxels: Voxels, pieces: np.ndarray) -> np.ndarray:
@@ -139,7 +151,7 @@ def _cover(
     distance = distance_to_root(points, towards_root)
     covered, on_line = np.zeros(len(points), bool), np.zeros(len(points), bool)
     on_line[roots] = True
-    forked = np.zeros(len(roots), int)
+    has_branch = np.zeros(len(roots), bool)
     chosen = [roots]
     for tip in np.argsort(-distance, kind="stable").tolist():
         if covered[tip] or on_line[tip]:
@@ -152,23 +164,11 @@ def _cover(
             covered[ball] = True
 
         # The last stretch runs off the axis into a corner of the lumen's end: stop where a ball reaches the tip.
-        blunt = np.flatnonzero(np.linalg.norm(points[path] - points[tip], axis=1) < 1.5 * depth[path] - 1.0)
+        blunt = np.flatnonzero(np.linalg.norm(points[path] - points[tip], axis=1) < 1.6 * depth[path] - 0.4)
         path = path[blunt.max(initial=0) :]
         protrusion = np.linalg.norm(points[tip] - points[fork]) - depth[fork]
-        if forked[pieces[tip]] < 1 or protrusion > max(1.0, 0.8 * depth[fork]):
+        if not has_branch[pieces[tip]] or protrusion > max(1.0, 0.8 * depth[fork]):
             on_line[path] = True
-            forked[pieces[tip]] += 1
+            has_branch[pieces[tip]] = True
             chosen.append(path[::-1])
     return np.concatenate(chosen)
-
-
-def _smoothed(lines: Centerlines) -> Centerlines:
-    """Tips stay where they are."""
-    count, child = len(lines.points), lines.children
-    adjacency = sparse.csr_matrix((np.ones(len(child)), (child, lines.parents[child])), shape=(count, count))
-    adjacency += adjacency.T
-    inner, degrees = (lines.degrees > 1)[:, None], np.maximum(lines.degrees, 1)[:, None]
-    points = lines.points
-    for _ in range(4):
-        points = np.where(inner, (points + adjacency @ points / degrees) / 2, points)
-    return Centerlines(points, lines.anchors, lines.parents, lines.radii)

@@ -1,0 +1,65 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from repair.cli import main
+from repair.imaging.chest import find_chest
+from repair.imaging.files import write_volume
+from repair.phantom import Tube, make_phantom, paint
+
+
+@pytest.fixture(scope="session")
+def phantom():
+    return make_phantom()
+
+
+@pytest.fixture(scope="session")
+def chest(phantom):
+    return find_chest(phantom.ct)
+
+
+@pytest.fixture(scope="session")
+def cut(phantom):
+    """The phantom's lumen with a stretch of each given tube erased."""
+
+    def without(*stretches):
+        mask = phantom.lumen.with_array(phantom.lumen.array.copy())
+        for index, start, stop in stretches:
+            tube = phantom.tubes[index]
+            axis = tube.end - tube.start
+            around = mask.with_array(np.zeros(mask.shape, bool))
+            paint(around, Tube(tube.start, tube.end, tube.radius + 0.1), True)
+            indices = np.argwhere(around.array)
+            along = (mask.to_ras(indices) - tube.start) @ axis / (axis @ axis)
+            mask.array[tuple(indices[(along > start) & (along < stop)].T)] = False
+        return mask
+
+    return without
+
+
+@pytest.fixture(scope="session")
+def files(phantom, cut, tmp_path_factory):
+    """A folder with the phantom's CT, its mask broken in the left main bronchus, and the case made from them."""
+    folder = tmp_path_factory.mktemp("phantom") / "Müller 胸部"
+    folder.mkdir()
+    write_volume(phantom.ct, folder / "ct.nii")
+    write_volume(cut((2, 0.3, 0.8)), folder / "mask.nii.gz")
+    assert main(["run", str(folder / "ct.nii"), "--mask", str(folder / "mask.nii.gz"), "-o", str(folder / "case")]) == 0
+    return folder
+
+
+@pytest.fixture
+def case_folder(files, tmp_path):
+    return shutil.copytree(files / "case", tmp_path / "case")
+
+
+@pytest.fixture
+def refusal(capsys):
+    """Run a command that must be refused, and give its message."""
+
+    def message(*arguments):
+        assert main([str(argument) for argument in arguments]) == 2
+        return capsys.readouterr().err.splitlines()[-1]
+
+    return message

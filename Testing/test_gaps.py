@@ -1,0 +1,146 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from repair.gaps.bridges import apply_links
+from repair.gaps.classifier import load_classifier
+from repair.gaps.link import Link
+from repair.gaps.pieces import Pieces
+from repair.gaps.proposal import find_root, propose_links
+from repair.imaging.chest import find_chest
+from repair.imaging.volume import Volume
+from repair.phantom import Tube, paint
+
+
+@pytest.fixture(scope="module")
+def repair(phantom, chest):
+    def repaired(mask, ct=phantom.ct, chest=chest):
+        pieces = Pieces(mask)
+        root = find_root(pieces, chest)
+        return apply_links(pieces, root, propose_links(ct, pieces, chest, root, load_classifier()))
+
+    return repaired
+
+
+@pytest.fixture(scope="module")
+def open_tree(phantom):
+    """The lumen above the plug."""
+    labels, _ = ndimage.label(phantom.lumen.array)
+    return labels == np.bincount(labels[labels > 0]).argmax()
+
+
+@pytest.mark.parametrize(
+    "stretches",
+    [
+        [(2, 0.2, 0.9)],
+        [(0, 0.6, 0.7)],
+        [(0, 0.1, 0.2), (1, 0.4, 0.7), (2, 0.3, 0.5)],
+        [(3, 0.3, 0.4), (3, 0.6, 0.8)],
+        [(8, 0.05, 0.5)],
+    ],
+    ids=["main bronchus, 30 mm", "trachea", "root is not the largest piece", "chain", "side of a branch"],
+)
+def test_open_cuts_are_bridged_inside_the_lumen_from_proximal_to_distal(phantom, cut, repair, open_tree, stretches):
+    broken = cut(*stretches)
+    tree, links = repair(broken)
+    assert ndimage.label(tree.array)[1] == 1
+    assert tree.array[broken.array & open_tree].mean() > 0.999
+    assert not tree.array[~ndimage.binary_dilation(open_tree)].any()
+    erased = open_tree & ~broken.array
+    assert tree.array[erased].mean() > 0.55, "the bridge is much thinner than the airway"
+    applied = [link for link in links if link.applied]
+    cuts = [(phantom.tubes[index], start, stop) for index, start, stop in stretches]
+    assert len(applied) == len(stretches)
+    for link in applied:
+        first, last = np.array(link.points)[[0, -1]]
+        middles = [tube.start + (start + stop) / 2 * (tube.end - tube.start) for tube, start, stop in cuts]
+        tube = cuts[np.linalg.norm(middles - (first + last) / 2, axis=1).argmin()][0]
+        assert (last - first) @ (tube.end - tube.start) > 0
+
+
+def test_a_plug_is_an_obstruction_and_stays_open(phantom, repair, open_tree):
+    tree, links = repair(phantom.lumen)
+    assert (links[0].label, links[0].applied) == ("obstruction", False)
+    assert np.linalg.norm(np.mean(links[0].points, axis=0) - (phantom.plug.start + phantom.plug.end) / 2) < 3
+    assert np.array_equal(tree.array, open_tree)
+
+
+def test_decoys_in_the_parenchyma_are_not_joined(phantom, chest, repair, open_tree):
+    mask, rng = phantom.lumen.with_array(open_tree.copy()), np.random.default_rng(0)
+    distance = ndimage.distance_transform_cdt(~phantom.lumen.array)
+    sites = mask.to_ras(np.argwhere((distance == 7) & (phantom.ct.array < -800)))
+    for site in rng.choice(sites[chest.lungs.at(sites)], 30):
+        paint(mask, Tube(site, site + rng.normal(0, 1.5, 3), 1.1), True)
+    tree, links = repair(mask)
+    assert len(links) >= 25
+    assert np.array_equal(tree.array, open_tree)
+
+
+def test_a_link_follows_a_lumen_round_a_bend(phantom, repair):
+    ct, lumen = (volume.with_array(volume.array.copy()) for volume in (phantom.ct, phantom.lumen))
+    angles = np.linspace(0, 2.6, 27)
+    arc = np.column_stack([0 * angles, 13 + 16 * np.sin(angles), 40 - 16 * (1 - np.cos(angles))])
+    arc = np.vstack([[0, 5, 40], arc + np.array([0, 12, 0])])
+    mask = lumen.with_array(lumen.array.copy())
+    for index in range(len(arc) - 1):
+        tube = Tube(arc[index], arc[index + 1], 2.2)
+        paint(ct, tube, -980)
+        paint(lumen, tube, True)
+        if not 1 < index < 20:
+            paint(mask, tube, True)
+    tree, links = repair(mask, ct, find_chest(ct))
+    assert tree.at(arc[-1])
+    assert all(lumen.at(np.array(link.points)).all() for link in links if link.applied)
+
+
+def test_a_mask_in_one_piece_gets_no_links(phantom, repair, open_tree):
+    tree, links = repair(phantom.lumen.with_array(open_tree))
+    assert links == []
+    assert np.array_equal(tree.array, open_tree)
+
+
+def blobs(seed, count):
+    """Single-voxel pieces far apart on a coarse, anisotropic grid, and their centres."""
+    mask = Volume(np.zeros((30, 60, 60), bool), np.diag([-0.9, 0.8, 2.5, 1]))
+    rng = np.random.default_rng(seed)
+    indices = np.column_stack([rng.choice(size // 3, count, replace=False) * 3 for size in mask.shape])
+    mask.array[tuple(indices.T)] = True
+    return Pieces(mask), mask.to_ras(indices)
+
+
+def straight(number, centres, first, second, **fields):
+    return replace(Link(number, centres[[first, second]].tolist(), 0.1, "airway", {}), **fields)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_thinnest_bridge_is_face_connected_in_any_direction(seed):
+    pieces, centres = blobs(seed, 2)
+    tree, _ = apply_links(pieces, centres[0], [straight(0, centres, 0, 1)])
+    assert tree.at(centres).all()
+    assert ndimage.label(tree.array)[1] == 1
+
+
+@pytest.mark.parametrize(
+    ("first", "runner_up", "applied"),
+    [
+        ({}, {}, [True, True, False]),
+        ({"label": "obstruction"}, {}, [False, False, False]),
+        ({"label": "parenchyma", "decision": "accepted"}, {}, [True, True, False]),
+        ({"decision": "rejected"}, {}, [False, False, False]),
+        ({"decision": "rejected"}, {"decision": "accepted"}, [False, True, True]),
+        ({}, {"decision": "accepted"}, [True, False, True]),
+    ],
+)
+def test_decisions_outrank_labels_and_never_close_a_cycle(first, runner_up, applied):
+    pieces, centres = blobs(0, 3)
+    links = [
+        straight(0, centres, 0, 1, **first),
+        straight(1, centres, 1, 2),
+        straight(2, centres, 0, 2, alternative_to=1, **runner_up),
+    ]
+    tree, after = apply_links(pieces, centres[0], links)
+    assert [link.applied for link in after] == applied
+    assert [link.decision for link in after] == [link.decision for link in links]
+    assert tree.at(centres).tolist() == [True, any(applied), any(applied)]

@@ -1,0 +1,189 @@
+import json
+import os
+import shutil
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+from nnunetv2.preprocessing.resampling.default_resampling import resample_data_or_seg_to_shape
+from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
+
+from benchmarks.stock_nnunet import predict
+from repair.errors import InputError
+from repair.imaging.volume import RAS
+from repair.segment.catalog import BUILT_IN_FOLDER
+from repair.segment.hardware import Hardware, choose_hardware
+from repair.segment.model import load_model
+from repair.segment.resample import axis_orders, interpolation_matrix, resample
+from repair.segment.runner import segment
+from training.model_folder import architecture, write_model_folder
+
+EXACT = Hardware(torch.device("cpu"), torch.float32)
+BINARY = {"background": 0, "airway": 1}
+TOTAL_SEGMENTATOR = {"background": 0, "lung_airways": 1, "lung_airways_wall": 2, "lung_arteries": 3, "lung_veins": 4}
+
+
+def edit_json(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+def edit_checkpoint(folder, **entries):
+    for path in folder.glob("fold_*/checkpoint_final.pth"):
+        torch.save(torch.load(path) | entries, path)
+
+
+def random_model(
+    folder, labels=BINARY, folds=1, patch=(32, 40, 32), residual=False, plans=None, regions=None, **settings
+):
+    design = architecture([4, 8, 8], "torch.nn.InstanceNorm3d")
+    arguments = design["arch_kwargs"]
+    if residual:
+        design["network_class_name"] = design["network_class_name"].replace("PlainConv", "ResidualEncoder")
+        arguments["n_blocks_per_stage"] = arguments.pop("n_conv_per_stage")
+    if len(patch) == 2:
+        arguments.update(conv_op="torch.nn.Conv2d", norm_op="torch.nn.InstanceNorm2d", kernel_sizes=[[3, 3]] * 3)
+        arguments.update(strides=[[1, 1], [2, 2], [2, 2]])
+    for fold in range(folds):
+        torch.manual_seed(fold)
+        network = get_network_from_plans(*design.values(), 1, len(labels) - bool(regions), deep_supervision=False)
+        head = network.decoder.seg_layers[-1].weight.data
+        head -= head.mean(dim=1, keepdim=True)  # so that every label wins somewhere
+        write_model_folder(folder, design, network.state_dict(), patch)
+        (folder / "fold_all").rename(folder / f"fold_{fold}")
+    edit_json(folder / "dataset.json", lambda dataset: dataset.update(labels=labels, regions_class_order=regions))
+    edit_json(folder / "plans.json", lambda content: content.update(plans or {}))
+    edit_json(folder / "plans.json", lambda content: content["configurations"]["3d_fullres"].update(settings))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def hilum(phantom):
+    return phantom.ct.crop(np.s_[95:140, 80:135, 110:175])
+
+
+def everywhere(ct):
+    return ct.with_array(np.ones(ct.shape, bool))
+
+
+def dice(first, second):
+    return 2 * np.sum(first & second) / (first.sum() + second.sum())
+
+
+@pytest.mark.parametrize("spacing", [(1.25, 0.7, 0.7), (2.5, 0.6, 0.6), (0.5, 0.9, 0.9), (0.6, 3.0, 0.6)])
+def test_resampling_equals_nnunets(spacing):
+    array, old, new = (
+        np.random.default_rng(0).random((12, 17, 15), np.float32),
+        np.array(spacing),
+        np.array([0.8, 0.7, 0.7]),
+    )
+    shape, settings = np.rint(array.shape * old / new).astype(int), {"order": 3, "order_z": 0, "force_separate_z": None}
+    expected = resample_data_or_seg_to_shape(array[None], shape, old, new, **settings)[0]
+    plans = {"resampling_fn_data": "resample_data_or_seg_to_shape", "resampling_fn_data_kwargs": settings}
+    matrices = list(map(interpolation_matrix, array.shape, shape, axis_orders(plans, "data", old, new)))
+    ours = resample(torch.from_numpy(array), matrices).numpy()
+    unclipped = (ours > 0.1) & (ours < 0.9)
+    assert ours[unclipped] == pytest.approx(expected[unclipped], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "mirror"),
+    [
+        ({}, False),
+        ({"folds": 2}, True),
+        ({"residual": True}, False),
+        ({"patch": (64, 80, 32)}, False),
+        ({"plans": {"transpose_forward": [2, 0, 1], "transpose_backward": [1, 2, 0]}}, False),
+        ({"normalization_schemes": ["ZScoreNormalization"]}, False),
+        ({"patch": (40, 32), "spacing": [0.7, 0.7]}, False),
+        ({"labels": TOTAL_SEGMENTATOR}, False),
+        ({"labels": {"background": 0, "airway": [1, 2], "wall": 2}, "regions": [1, 2]}, False),
+    ],
+    ids=["plain", "folds mirrored", "residual", "patch over scan", "transposed", "z-score", "2d", "labels", "regions"],
+)
+def test_the_runner_agrees_with_stock_nnunet(hilum, tmp_path, options, mirror):
+    folder = random_model(tmp_path, **options)
+    theirs = predict(folder, hilum, "cpu", 0.5, mirror).array == 1
+    assert 0.005 < theirs.mean() < 0.995
+    assert dice(segment(hilum, everywhere(hilum), load_model(folder), EXACT, 0.5, mirror).array, theirs) > 0.997
+
+
+def test_reduced_precision_changes_little(hilum, tmp_path):
+    model = load_model(random_model(tmp_path))
+    exact, reduced = (
+        segment(hilum, everywhere(hilum), model, Hardware(torch.device("cpu"), dtype), 1).array
+        for dtype in (torch.float32, torch.bfloat16)
+    )
+    assert dice(exact, reduced) > 0.98
+
+
+def test_the_built_in_model_is_small_and_stock_nnunet_gives_its_result_in_the_region(phantom):
+    assert sum(path.stat().st_size for path in BUILT_IN_FOLDER.rglob("*")) < 8e6
+    ct = phantom.ct.crop(np.s_[60:150, 70:140, 70:200])
+    region = ct.with_array(np.zeros(ct.shape, bool))
+    region.array[20:, :, 60:] = True
+    windows = []
+    ours = segment(ct, region, load_model(BUILT_IN_FOLDER), choose_hardware("cpu"), 0.875, progress=windows.append)
+    theirs = predict(BUILT_IN_FOLDER, ct, "cpu", 0.875, False).array == 1
+    assert dice(ours.array, theirs & region.array) > 0.99
+    assert windows[-1] == 1
+
+
+def test_windows_that_miss_the_region_are_skipped(hilum, tmp_path):
+    model, region, windows = load_model(random_model(tmp_path)), everywhere(hilum), []
+    region.array[5:] = region.array[:, 5:] = region.array[:, :, 5:] = False
+    assert not segment(hilum, region, model, EXACT, 0.5, progress=windows.append).array[~region.array].any()
+    assert len(windows) == 1
+
+
+def test_a_model_trained_in_ras_is_shown_ras(hilum, tmp_path):
+    plans = {"dataset_name": "Dataset117_lung_airways_arteries_veins_282subj"}
+    folder = random_model(tmp_path, plans=plans)
+    theirs = predict(folder, hilum.oriented(RAS), "cpu", 0.5, False).oriented(hilum.affine).array == 1
+    edit_checkpoint(folder, trainer_name="nnUNetTrainerSkeletonRecall")
+    assert dice(segment(hilum, everywhere(hilum), load_model(folder), EXACT, 0.5).array, theirs) > 0.997
+
+
+@pytest.mark.parametrize("module", [b"numpy._core.multiarray", b"numpy.core.multiarray"])
+def test_a_checkpoint_with_the_trainers_numpy_logs_loads(tmp_path, module):
+    logs = {"ema_fg_dice": [np.float64(0.9)], "train_losses": [np.float32(0.1)], "dice": np.ones(2)}
+    arguments = {"configuration": "3d_fullres", "device": torch.device("cuda")}
+    edit_checkpoint(random_model(tmp_path), logging=logs, _best_ema=np.float64(0.9), init_args=arguments)
+    path = tmp_path / "fold_0" / "checkpoint_final.pth"
+    with zipfile.ZipFile(shutil.move(path, tmp_path / "old")) as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"numpy._core.multiarray", module))
+    assert len(load_model(tmp_path).folds) == 1
+
+
+def test_neither_a_checkpoint_nor_the_plans_can_run_code(tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    edit_checkpoint(random_model(tmp_path / "pickled"), logging=MakesAFolder())
+    with pytest.raises(InputError, match="could run code"):
+        load_model(tmp_path / "pickled")
+    design = architecture([4, 8, 8], "os.mkdir")
+    with pytest.raises(InputError, match=r"name os\.mkdir"):
+        load_model(random_model(tmp_path / "planned", architecture=design))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_lumen_is_found_by_name_or_asked_for(tmp_path):
+    labels = {"background": 0, "bronchial_artery": 1, "airway_wall": 2, "Trachea": 3, "bronchi": 4}
+    assert load_model(random_model(tmp_path / "named", labels)).lumen.channels == [2, 3]
+    folder = random_model(tmp_path / "unnamed", {"background": 0, "a": 1, "b": 2})
+    with pytest.raises(InputError, match="--lumen"):
+        load_model(folder)
+    assert load_model(folder, "b").lumen.channels == load_model(folder, "2").lumen.channels == [1]
+
+
+@pytest.mark.parametrize("name", ["plans.json", "dataset.json", "fold_0/checkpoint_final.pth"])
+def test_a_damaged_model_is_refused(tmp_path, name):
+    path = random_model(tmp_path) / name
+    path.write_bytes(path.read_bytes()[:50])
+    with pytest.raises(InputError, match=r"damaged|not a whole"):
+        load_model(tmp_path)

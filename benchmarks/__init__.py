@@ -1,0 +1,1 @@
+"""The measurements behind docs/performance.md. Each runs as `python -m benchmarks.NAME`."""
