@@ -15,18 +15,18 @@ from training import gap_samples
 from training.data import SET_ASIDE_SCANS, TRAINING_SCANS, load_mask, load_scan
 
 PER_CLASS = 20_000
-ROUNDS_PER_SCANNER = 20
+ROUNDS_PER_SCANNER = 8
 BATCH = 128
 
 
 def collect(names: tuple[str, ...], per_class: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Exactly `per_class` samples of each label."""
+    """At least `per_class` samples of each label."""
     rng = np.random.default_rng(seed)
     subjects = [gap_samples.prepare(load_scan(name), load_mask(name), load_mask(name, "raw")) for name in names]
     drawn, counts = [], np.zeros(len(LABELS), int)
     for visit, subject in enumerate(cycle(subjects)):
         sampler = CtSampler(subject.ct, subject.lines.points)
-        if visit // len(subjects) % 3:
+        if visit // len(subjects) % 4:
             sampler = CtSampler(gap_samples.as_another_scanner(sampler.volume, rng), subject.lines.points)
         for _ in range(ROUNDS_PER_SCANNER):
             drawn.append(gap_samples.draw_samples(subject, sampler, rng))
@@ -35,14 +35,30 @@ def collect(names: tuple[str, ...], per_class: int, seed: int) -> tuple[np.ndarr
         if counts.min() >= per_class and visit + 1 >= len(subjects):
             break
     samples, labels = (np.concatenate(column) for column in zip(*drawn, strict=True))
-    chosen = np.concatenate(
-        [rng.choice(np.flatnonzero(labels == label), per_class, replace=False) for label in range(len(LABELS))]
-    )
-    return samples[chosen], labels[chosen]
+    return samples, labels
+
+
+def balanced(labels: torch.Tensor, per_class: int, weights: torch.Tensor | None = None) -> torch.Tensor:
+    """The positions of `per_class` samples of each label, drawn by `weights` or evenly."""
+    weights = torch.ones(len(labels)) if weights is None else weights
+    return torch.cat([torch.multinomial(weights * (labels == label), per_class) for label in range(len(LABELS))])
+
+
+@torch.no_grad()
+def predict(network: GapNetwork, samples: torch.Tensor) -> torch.Tensor:
+    return torch.cat([network(part).softmax(dim=1) for part in samples.split(1024)])
+
+
+def train(samples: torch.Tensor, labels: torch.Tensor, epochs: int) -> GapNetwork:
+    """A quick first network picks out the samples that are hard, and the final one sees more of those."""
+    torch.manual_seed(0)
+    chosen = balanced(labels, PER_CLASS)
+    error = 1 - predict(fit(samples[chosen], labels[chosen], 3), samples)[torch.arange(len(labels)), labels]
+    chosen = balanced(labels, PER_CLASS, 0.1 + error)
+    return fit(samples[chosen], labels[chosen], epochs)
 
 
 def fit(samples: torch.Tensor, labels: torch.Tensor, epochs: int) -> GapNetwork:
-    torch.manual_seed(0)
     network = GapNetwork()
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, epochs * -(-len(labels) // BATCH))
@@ -71,10 +87,9 @@ if __name__ == "__main__":
     parser.add_argument("--epochs", type=int, default=15)
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
-    trained = fit(*cached(arguments.work / "training.npz", TRAINING_SCANS, PER_CLASS, 0), arguments.epochs)
+    trained = train(*cached(arguments.work / "training.npz", TRAINING_SCANS, PER_CLASS, 0), arguments.epochs)
     torch.save(trained.state_dict(), arguments.work / WEIGHTS.name)
 
     unseen, truth = cached(arguments.work / "set_aside.npz", SET_ASIDE_SCANS, 1000, 1)
-    with torch.inference_mode():
-        confusion = torch.bincount(3 * truth + trained(unseen).argmax(dim=1), minlength=9).reshape(3, 3)
+    confusion = torch.bincount(3 * truth + predict(trained, unseen).argmax(dim=1), minlength=9).reshape(3, 3)
     print(f"On the scans set aside, true class by row and predicted by column, {LABELS}:\n{confusion.numpy()}")

@@ -55,7 +55,15 @@ def prepare(ct: Volume, tree: Volume, possible_airway: Volume) -> Subject:
     clear = np.isinf(known.query(air, distance_upper_bound=2.5)[0])
     near_tree = KDTree(lines.points).query(air, distance_upper_bound=16)[0]
     beside_lung = ~chest.lungs.with_array(ndimage.maximum_filter(chest.lungs.array, 3)).at(air)  # gullet and stomach
-    pools = [(near_tree < 6, 9000), (near_tree < 16, 6000), (clear, 2000), (beside_lung, 1500)]
+    # Where a network sees airways that are not there: dark specks among vessels.
+    hemmed_in = ct.with_array(ndimage.uniform_filter(ct.array, 5)).at(air) > -620
+    pools = [
+        (hemmed_in & (near_tree < 16), 6000),
+        (near_tree < 6, 9000),
+        (near_tree < 16, 4000),
+        (clear, 2000),
+        (beside_lung, 1500),
+    ]
     rng = np.random.default_rng(0)
     sites = np.concatenate([rng.choice(air[clear & pool], count) for pool, count in pools])
     return Subject(ct, lines, lumen, KDTree(lines.points).query(lumen.points)[1], sites)
@@ -82,7 +90,12 @@ def draw_samples(subject: Subject, sampler: CtSampler, rng: np.random.Generator)
     cuts = _cuts(truth, rng)
     kept = np.ones(len(truth.points), bool)
     kept[np.concatenate(cuts)] = False
-    plugs = [_stretch_of(cut, rng) for cut in cuts if len(cut) >= 3 and rng.random() < 0.7]
+    plugs = []
+    for cut in cuts:
+        if len(cut) >= 3 and rng.random() < (0.7 if truth.radii[cut[0]] < 2.5 else 0.35):
+            plugs.append(_stretch_of(cut, rng))
+        elif len(cut) >= 8 and rng.random() < 0.4:
+            kept[rng.choice(cut[2:-2], 2)] = True  # crumbs adrift in the gap
     lines = _roughened(_with_decoys(truth.subset(kept), subject.decoy_sites, len(cuts), rng), rng)
     original = np.append(np.flatnonzero(kept), np.full(len(lines.points) - kept.sum(), -1))
 
@@ -99,9 +112,12 @@ def draw_samples(subject: Subject, sampler: CtSampler, rng: np.random.Generator)
                 for ends, route in zip(original[candidates.nodes].tolist(), routes, strict=True)
             ]
         )
-        labels[(labels == AIRWAY) & (peak_hu(sampler, routes) > -300)] = UNSURE
-        # False links are plentiful; keep the short ones, which are the ones that pass for airway.
-        wanted = (labels != PARENCHYMA) | (rng.random(len(labels)) < 0.01 + 3 / lengths(routes) ** 1.5)
+        peak = peak_hu(sampler, routes)
+        # With no plug in the way, a route that meets tissue has cut through a wall or a vessel.
+        labels[np.isin(labels, (AIRWAY, UNSURE)) & (peak > -200)] = PARENCHYMA
+        labels[((labels == AIRWAY) & (peak > -300)) | ((labels == OBSTRUCTION) & (peak < -720))] = UNSURE
+        # False links are plentiful; favour the short ones, which are the ones that pass for airway.
+        wanted = (labels != PARENCHYMA) | (rng.random(len(labels)) < 0.2 + 3 / lengths(routes) ** 1.5)
         chosen = wanted & (labels != UNSURE)
         if not chosen.any():
             return draw_samples(subject, sampler, rng)
@@ -113,9 +129,10 @@ def _cuts(lines: Centerlines, rng: np.random.Generator) -> list[np.ndarray]:
     taken = np.zeros(len(lines.points) + 1, bool)
     taken[-1] = True
     cuts = []
-    for start in rng.permutation(len(lines.points))[: len(lines.points) // 12].tolist():
+    odds = lines.radii ** rng.uniform(0, 2)  # wide airways are few, and the most costly to lose
+    for start in rng.choice(len(odds), len(odds) // 12, p=odds / odds.sum()).tolist():
         longest = min(22 + 6 * lines.radii[start], 48)
-        length, run = longest * rng.random() ** 2.5, [start]
+        length, run = longest * rng.random() ** (2.5 if lines.radii[start] < 2.5 else 1.2), [start]
         while lines.steps_mm[run].sum() < length and lines.parents[run[-1]] >= 0:
             run.append(int(lines.parents[run[-1]]))
         guard = [*run, *lines.walk(start, 2), *np.flatnonzero(lines.parents == start), lines.parents[run[-1]]]
@@ -153,10 +170,15 @@ def _with_decoys(lines: Centerlines, sites: np.ndarray, count: int, rng: np.rand
 
 
 def _roughened(lines: Centerlines, rng: np.random.Generator) -> Centerlines:
-    """Real fragments end off the axis, and are often thinner than their lumen."""
-    wander = rng.normal(size=lines.points.shape) * (np.where(lines.degrees <= 1, 0.22, 0.05) * lines.radii)[:, None]
-    thinning = np.minimum(rng.uniform(0.45, 1.5, lines.pieces.max() + 1), 1)[lines.pieces]
-    return Centerlines(lines.points + wander, lines.anchors, lines.parents, np.maximum(lines.radii * thinning, 0.45))
+    """Real fragments end off the axis, are often thinner than their lumen, and in a wide one fray along a wall."""
+    wander = rng.normal(size=lines.points.shape) * (np.where(lines.degrees <= 1, 0.2, 0.05) * lines.radii)[:, None]
+    radii = lines.radii * np.minimum(rng.uniform(0.45, 1.5, lines.pieces.max() + 1), 1)[lines.pieces]
+    for tip in np.flatnonzero((lines.degrees <= 1) & (lines.radii > 1.8) & (rng.random(len(radii)) < 0.6)).tolist():
+        stretch = lines.walk(tip, rng.uniform(1, 4) * lines.radii[tip])
+        share = np.linspace(rng.uniform(0.4, 1), 0, len(stretch))
+        wander[stretch] = 0.9 * (share * lines.radii[stretch])[:, None] * unit(rng.normal(size=3))
+        radii[stretch] *= 1 - share
+    return Centerlines(lines.points + wander, lines.anchors, lines.parents, np.maximum(radii, 0.45))
 
 
 @contextmanager

@@ -53,7 +53,11 @@ def load_subjects(work: Path) -> list[patches.Subject]:
 
 @torch.inference_mode()
 def find_mistakes(network: torch.nn.Module, subject: patches.Subject) -> np.ndarray:
-    """The points of air outside the lungs, such as in the gullet or stomach, that the network leans to call airway."""
+    """The points of air in small pockets outside the lungs, such as the gullet, that the network leans to call airway.
+
+    Wide pockets are left alone. Within a patch a stomach looks like a wide trachea, and to mark the first is harmless,
+    since nothing joins it to the tree, while to lose the second is not.
+    """
     network.eval()
     points, core, halo = subject.centres["other air"], 64, 8
     image = functional.pad(patches.normalised(subject.channels[0]), (halo, core + halo) * 3)
@@ -64,7 +68,9 @@ def find_mistakes(network: torch.nn.Module, subject: patches.Subject) -> np.ndar
         with torch.autocast("cpu", torch.bfloat16):
             logits = network(tile.float().contiguous(memory_format=torch.channels_last_3d))[0]
         mistakes.append(own[((logits[1] - logits[0])[tuple((own - corner + halo).T)] > -2).numpy()])
-    return np.concatenate(mistakes)
+    wrong = np.concatenate(mistakes)
+    small = [bool(image[tuple(map(slice, point, point + 2 * halo + 1))].float().mean() > 0) for point in wrong]
+    return wrong[np.array(small, bool)]
 
 
 def train(work: Path) -> None:
@@ -96,7 +102,7 @@ def train(work: Path) -> None:
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(
             (step + 1) / 150, (1 + math.cos(math.pi * step / STEPS)) / 2
         )
-        count, side = (3, 64) if frozen else (4, 48)
+        count, side = (2, 64) if frozen else (4, 48)
         chosen = rng.choice(len(subjects), count, p=shares / shares.sum())
         batch = torch.stack([patches.draw_patch(subjects[index], side, rng, mistakes[index]) for index in chosen])
         with torch.autocast("cpu", torch.bfloat16):

@@ -78,13 +78,15 @@ def draw_patch(subject: Subject, side: int, rng: np.random.Generator, mistakes: 
     """A (4, side, side, side) patch whose first channel is normalised as the plans say.
 
     With `mistakes`, the places where the network took other air for airway, the lesson is harder: those places come
-    up more often, and so do grainy scans.
+    up more often, and so do grainy scans and tracheas wider than any in the training scans.
     """
     kind = rng.choice(list(SHARES), p=list(SHARES.values()))
     centres = subject.centres[kind]
-    if mistakes is not None and len(mistakes) and kind in ("other air", "anywhere") and rng.random() < 0.75:
+    if mistakes is not None and len(mistakes) and kind in ("other air", "anywhere") and rng.random() < 0.6:
         centres = mistakes
-    patch = _cut(subject, centres[rng.integers(len(centres))] + rng.integers(-side // 3, side // 3, 3), side, rng)
+    widening = rng.uniform(1, 1.8) if mistakes is not None and kind == "lumen" and rng.random() < 0.6 else 1
+    centre = centres[rng.integers(len(centres))] + rng.integers(-side // 3, side // 3, 3) // widening
+    patch = _cut(subject, centre, side, widening, rng)
     hu = _as_another_scanner(patch[0], subject.slice_mm, rng)
     if mistakes is not None and rng.random() < (0.6 if kind == "lung" else 0.25):
         hu += _grain(side, rng)
@@ -105,9 +107,9 @@ def _grain(side: int, rng: np.random.Generator) -> torch.Tensor:
     return torch.from_numpy(noise * np.float32(rng.uniform(30, 140) / noise.std()))
 
 
-def _cut(subject: Subject, centre: np.ndarray, side: int, rng: np.random.Generator) -> torch.Tensor:
+def _cut(subject: Subject, centre: np.ndarray, side: int, widening: float, rng: np.random.Generator) -> torch.Tensor:
     # Interpolation blurs, so half the patches keep the grid and only mirror.
-    transform = np.diag([1, rng.choice([1, -1], p=[0.8, 0.2]), rng.choice([1, -1])]).astype(float)
+    transform = np.diag([1, rng.choice([1, -1], p=[0.8, 0.2]), rng.choice([1, -1])]) / [1, widening, widening]
     if rng.random() < 0.5:
         turn = Rotation.from_rotvec(rng.normal(0, [0.5, 0.2, 0.2])).as_matrix()
         transform = transform @ turn * np.exp(rng.uniform(-0.22, 0.3))

@@ -48,7 +48,9 @@ def find_candidates(lines: Centerlines, sampler: CtSampler) -> Candidates:
     """A few likely continuations of every end, each routed through the CT. Pieces are not yet chosen among."""
     ends, outward, calibre = _ends(lines)
     directed = outward[ends].any(axis=1)
-    reach = np.where(directed, np.minimum(28 + 6 * calibre[ends], MAX_GAP_MM), FAR_MM + 3 * calibre[ends])
+    # The shorter a piece, the weaker the evidence that an airway runs a long way to it.
+    evidence = FAR_MM + 3 * calibre[ends] + 1.5 * directed * lines.piece_lengths_mm[ends]
+    reach = np.minimum(np.minimum(28 + 6 * calibre[ends], evidence), MAX_GAP_MM)
 
     nodes, detour = _within_reach(lines, ends, outward, reach)
     if not len(nodes):
@@ -114,8 +116,7 @@ def _within_reach(
     )
     gap = np.maximum(distance - lines.radii[target], 0.5 * distance)
     ahead = (leaving > np.cos(np.radians(MAX_TURN_DEGREES))) | (gap < NEAR_MM + lines.radii[source])
-    # A crumb is no evidence that an airway runs all the way to it.
-    ahead &= (gap < FAR_MM) | (np.bincount(lines.pieces, lines.steps_mm)[lines.pieces[target]] > NEAR_MM)
+    ahead &= gap < FAR_MM + 1.5 * lines.piece_lengths_mm[target]
     detour = gap * (1 + 2 * (1 - leaving) + (1 - arriving))
     return np.column_stack([source, target])[ahead], detour[ahead]
 

@@ -13,7 +13,7 @@ from repair.gaps.sampler import CtSampler
 
 WEIGHTS = Path(__file__).parents[1] / "assets" / "gap_classifier.pt"
 GAP_POINTS = 28
-CHANNELS = 27
+CHANNELS = 35
 _RAYS = 12
 _RANKS = [0, 2, 5, 11]  # of the rays' sorted values: sorting makes the channels independent of rotation
 _BATCH = 512
@@ -29,6 +29,8 @@ def profiles(candidates: Candidates, sampler: CtSampler) -> np.ndarray:
     even = smoothed(path, 3)
     calibre = candidates.calibres.min(axis=1)[:, None]
     distances = np.hstack([0.6 * calibre, calibre + 0.5, 1.15 * calibre + 1.1, 1.35 * calibre + 2.0])
+    # A frayed end says little about the lumen it lies in, so two rings are sized for the main bronchi and the trachea.
+    distances = np.hstack([distances, np.full((len(path), 2), [6, 12])])
     offsets = (distances[:, :, None, None] * ring(_RAYS)).reshape(len(path), -1, 2)
     offsets = np.concatenate([np.zeros((len(path), 1, 2)), offsets], axis=1)[:, None]
     samples = (np.minimum(sampler.in_planes(path, cross_planes(even), offsets), 200) + 700) / 300

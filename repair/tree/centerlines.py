@@ -48,6 +48,11 @@ class Centerlines:
         return np.linalg.norm(self.points - self.points[self.parents], axis=1) * (self.parents >= 0)
 
     @cached_property
+    def piece_lengths_mm(self) -> np.ndarray:
+        """For each point, the length of all the centreline of its piece."""
+        return np.bincount(self.pieces, self.steps_mm)[self.pieces]
+
+    @cached_property
     def branches(self) -> np.ndarray:
         """A number that the points between two forks share."""
         plain = self.children[self.degrees[self.parents[self.children]] <= 2]
