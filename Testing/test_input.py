@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
+from repair.cli import main
 from repair.errors import InputError
 from repair.imaging.chest import find_chest
 from repair.imaging.files import read_mask, read_scan, write_volume
@@ -88,8 +89,6 @@ def test_unusable_dicom_is_refused_with_its_cause(small_ct, tmp_path, options, c
 
 
 def test_no_identifier_from_a_header_enters_the_case(phantom, files, tmp_path, capfd):
-    from repair.cli import main
-
     write_dicom(phantom.ct, tmp_path / "SECRET42")
     assert (
         main(["run", str(tmp_path / "SECRET42"), "--mask", str(files / "mask.nii.gz"), "-o", str(tmp_path / "case")])
@@ -127,6 +126,12 @@ def test_a_truncated_file_is_refused(small_ct, tmp_path, name):
     (tmp_path / name).write_bytes(content[: len(content) * 9 // 10])
     with pytest.raises(InputError, match="cannot read"):
         read_scan(tmp_path / name)
+
+
+def test_a_sheared_grid_is_refused(small_ct, tmp_path):
+    write_volume(Volume(small_ct.array, small_ct.affine + np.outer([0, 1, 0, 0], [0, 0, 1, 0])), tmp_path / "ct.nrrd")
+    with pytest.raises(InputError, match="right angles"):
+        read_scan(tmp_path / "ct.nrrd")
 
 
 def test_a_size_past_the_limit_is_refused_from_the_header(tmp_path):

@@ -34,6 +34,9 @@ def check_ct(scan: Volume) -> None:
             f"expected voxels of at most {MAX_SPACING_MM} mm in a scan 30 to {MAX_EXTENT_MM} mm across, got voxels of "
             f"{scan.spacing.max():.3g} mm in a scan {extent.min():.3g} to {extent.max():.3g} mm across"
         )
+    axes = scan.affine[:3, :3] / scan.spacing[::-1]
+    if np.abs(axes.T @ axes - np.eye(3)).max() > 0.002:  # a NIfTI mask could not lie on such a grid
+        raise InputError("the scan's axes are not at right angles, as after a gantry tilt: resample it first")
     sample = scan.array[::4, ::4, ::4]
     air, tissue = np.mean((sample >= -1024) & (sample < -500)), np.mean((sample > -200) & (sample < 200))
     if air < 0.01 or tissue < 0.01:
