@@ -32,10 +32,10 @@ def write_paper_sized_model(folder: Path) -> None:
     write_model_folder(folder, design, network.state_dict(), (128, 160, 112))
 
 
-def compare(folder: Path, name: str, device: str, step: float, stock_step: float, mirror: bool) -> str:
+def compare(folder: Path, name: str, device: str, step: float, mirror: bool) -> str:
     with scan_path(name) as path, tempfile.TemporaryDirectory() as temporary:
         output = Path(temporary) / "stock.nii.gz"
-        stock = time_module("benchmarks.stock_nnunet", folder, path, output, device, stock_step, int(mirror))
+        stock = time_module("benchmarks.stock_nnunet", folder, path, output, device, step, int(mirror))
         ct, theirs = read_scan(path).ct, Voxels.of(read_mask(output))
     started = time.perf_counter()
     region = find_chest(ct).region
@@ -45,7 +45,7 @@ def compare(folder: Path, name: str, device: str, step: float, stock_step: float
     theirs = theirs.subset(region.at(theirs.points))
     dice = 2 * ours[tuple(theirs.indices.T)].sum() / max(ours.sum() + len(theirs), 1)
     times = f"{seconds:.1f} | {stock_seconds:.1f} | {stock_seconds / seconds:.1f}"
-    return f"{name} | {step} / {stock_step} | {times} | {dice:.4f} |"
+    return f"{name} | {step} | {times} | {dice:.4f} |"
 
 
 if __name__ == "__main__":
@@ -54,22 +54,12 @@ if __name__ == "__main__":
     parser.add_argument("--mirror", action="store_true")
     parser.add_argument("--only", choices=["builtin", "paper"])
     arguments = parser.parse_args()
-    print("| model | scan | step, ours / stock | ours, s | stock, s | ratio | Dice |\n|---|---|---|---|---|---|---|")
+    print("| model | scan | step | ours, s | stock, s | ratio | Dice |\n|---|---|---|---|---|---|---|")
     if arguments.only != "paper":
         usual = default_step(load_model(BUILT_IN_FOLDER))
-        runs = [(scan, usual, usual) for scan in SET_ASIDE_SCANS] + [
-            (SET_ASIDE_SCANS[0], own, 0.5) for own in (0.5, usual)
-        ]
-        for scan, own_step, their_step in runs:
-            print(
-                "| built-in |",
-                compare(BUILT_IN_FOLDER, scan, arguments.device, own_step, their_step, arguments.mirror),
-                flush=True,
-            )
+        for scan, share in [*((scan, usual) for scan in SET_ASIDE_SCANS), (SET_ASIDE_SCANS[0], 0.5)]:
+            print("| built-in |", compare(BUILT_IN_FOLDER, scan, arguments.device, share, arguments.mirror), flush=True)
     if arguments.only != "builtin":
         with tempfile.TemporaryDirectory() as paper:
             write_paper_sized_model(Path(paper))
-            print(
-                "| paper's size |",
-                compare(Path(paper), SET_ASIDE_SCANS[0], arguments.device, 0.5, 0.5, arguments.mirror),
-            )
+            print("| paper's size |", compare(Path(paper), SET_ASIDE_SCANS[0], arguments.device, 0.5, arguments.mirror))
