@@ -75,7 +75,7 @@ def _distances_to_wall(sampler: CtSampler, points: np.ndarray) -> tuple[np.ndarr
     _, nearest, *_, typical = np.sort(reach)[:, : len(_DIRECTIONS) // 2].T
     # Lung must not widen a link, and a thin wall lets rays out into it. So most rays have to end at a solid wall,
     # and within a few radii, unless they cross nothing but air: the point may lie at the edge of a wide lumen.
-    wall = (_DISTANCES < reach[..., None] + 2) & (samples > _WALL_HU)
+    wall = (reach[..., None] + 2 > _DISTANCES) & (samples > _WALL_HU)
     pure_air = (air & (samples < _AIR_HU)).sum(axis=(1, 2)) > 0.6 * air.sum(axis=(1, 2))
     in_lumen = (wall.any(axis=2).mean(axis=1) > 0.65) & ((typical < 2 * nearest + 2.5) | pure_air)
     return reach, np.maximum(nearest - _STEP_MM / 2, 0) * in_lumen
