@@ -119,15 +119,13 @@ def test_reduced_precision_changes_little(hilum, tmp_path):
     assert dice(exact, reduced) > 0.98
 
 
-def test_the_built_in_model_is_small_and_stock_nnunet_gives_its_result_in_the_region(phantom):
+def test_the_built_in_model_is_small_and_stock_nnunet_gives_its_result_in_the_region(phantom, chest):
     assert sum(path.stat().st_size for path in BUILT_IN_FOLDER.rglob("*")) < 8e6
-    ct = phantom.ct.crop(np.s_[60:150, 70:140, 70:200])
-    region = ct.with_array(np.zeros(ct.shape, bool))
-    region.array[20:, :, 60:] = True
+    ct, region = phantom.ct.crop(np.s_[110:230, 30:140, 60:200]), chest.region
     windows = []
     ours = segment(ct, region, load_model(BUILT_IN_FOLDER), choose_hardware("cpu"), 0.875, progress=windows.append)
     theirs = predict(BUILT_IN_FOLDER, ct, "cpu", 0.875, False).array == 1
-    assert dice(ours.array, theirs & region.array) > 0.99
+    assert dice(ours.array, theirs & region.resampled_like(ct).array) > 0.99
     assert windows[-1] == 1
 
 

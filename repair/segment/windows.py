@@ -33,8 +33,8 @@ def plan_windows(
 ) -> list[Window]:
     """The windows on `grid` whose core meets `region`, a coarser mask with the same axes.
 
-    With `trim_to`, the network's total stride, each window shrinks around the region by whole strides. That changes
-    nothing inside the region for a network whose output does not depend on its window.
+    With `trim_to`, the network's total stride, each window shrinks around the region by whole strides. That suits a
+    batch-norm network, which then differs only near the region's edge, where it sees less context.
     """
     axes = [_stops(size, side, step) for size, side in zip(grid.shape, patch, strict=True)]
     coarse = _coarse_indices(grid, region)
