@@ -23,9 +23,7 @@ SHEET_LINKS = 50
 
 def length_mm(mask: Volume) -> float:
     """Centreline of the largest piece, joined by corners too, as the peer keeps it."""
-    voxels = Voxels.of(mask)
-    labels = voxels.pieces(ALL_NEIGHBOURS)
-    return float(trace_centerlines(voxels.subset(labels == np.bincount(labels).argmax())).steps_mm.sum())
+    return float(trace_centerlines(Voxels.of(mask).largest_piece(ALL_NEIGHBOURS)).steps_mm.sum())
 
 
 def recovered_share(case: Case, consensus: Volume) -> float:

@@ -60,8 +60,7 @@ def evaluate(prediction: Volume, reference: Volume) -> Scores:
 
 def _thinned(mask: Voxels) -> tuple[Voxels, Voxels]:
     """The largest face-connected piece with its holes filled, and that piece thinned."""
-    labels = mask.pieces()
-    largest = mask.subset(labels == np.bincount(labels).argmax()).to_mask().array
+    largest = mask.largest_piece().to_mask().array
     box = bounding_box(largest)
     background, _ = ndimage.label(np.pad(~largest[box], 1, constant_values=True))
     filled = background[1:-1, 1:-1, 1:-1] != background[0, 0, 0]

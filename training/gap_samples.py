@@ -16,7 +16,7 @@ from repair.gaps.routes import OPEN_HU, peak_hu
 from repair.gaps.sampler import CtSampler
 from repair.imaging.chest import find_chest
 from repair.imaging.volume import Volume, voxel_indices
-from repair.imaging.voxels import ALL_NEIGHBOURS, Voxels
+from repair.imaging.voxels import ALL_NEIGHBOURS, Voxels, face_steps
 from repair.segment.resample import interpolation_matrix
 from repair.tree.centerlines import Centerlines, distance_to_root, trace_centerlines
 
@@ -39,13 +39,11 @@ def prepare(ct: Volume, tree: Volume, possible_airway: Volume) -> Subject:
     """`tree` is trusted; no decoy is planted near anything in `possible_airway`."""
     lumen = Voxels.of(tree)
     # Branches that touch only by an edge are one airway; give them a face so that the centreline runs through.
-    first, second = (lumen.indices[side] for side in lumen.edges(ALL_NEIGHBOURS))
+    first, second = lumen.edges(ALL_NEIGHBOURS)
     labels = lumen.pieces()
-    apart = labels[lumen.find(first)] != labels[lumen.find(second)]
-    welds = [np.hstack([first[apart, :axes], second[apart, axes:]]) for axes in (1, 2)]
-    lumen = Voxels(tree, np.concatenate([lumen.indices, *welds]))
-    labels = lumen.pieces()
-    lumen = lumen.subset(labels == np.bincount(labels).argmax())
+    apart = labels[first] != labels[second]
+    welds = face_steps(lumen.indices[second[apart]], lumen.indices[first[apart]])
+    lumen = Voxels(tree, np.concatenate([lumen.indices, welds])).largest_piece()
     lines = trace_centerlines(lumen)
 
     air = ct.to_ras(voxel_indices(ct.array < -700)[::17])

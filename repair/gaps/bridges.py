@@ -11,7 +11,7 @@ from repair.gaps.curves import arc_lengths
 from repair.gaps.link import Link
 from repair.gaps.pieces import Pieces
 from repair.imaging.volume import Volume
-from repair.imaging.voxels import FACES, Voxels
+from repair.imaging.voxels import FACES, Voxels, face_steps
 
 
 def apply_links(pieces: Pieces, root: np.ndarray, links: list[Link]) -> tuple[Volume, list[Link]]:
@@ -48,7 +48,8 @@ def bridge(link: Link, pieces: Pieces) -> np.ndarray:
     along = np.linspace(0, arc[-1], int(4 * arc[-1] / grid.spacing.min()) + 2)
     *path, widths = (np.interp(along, arc, column) for column in (*points.T, radii))
     centres = np.column_stack(path)
-    spine = _face_connected(grid.to_index(centres))
+    steps = np.rint(grid.to_index(centres)).astype(int)
+    spine = np.concatenate([steps, face_steps(steps[:-1], steps[1:])])
 
     reach = np.ceil(widths.max() / grid.spacing).astype(int)
     low, high = spine.min(axis=0) - reach, spine.max(axis=0) + reach + 1
@@ -67,10 +68,3 @@ def _ends(link: Link, pieces: Pieces) -> list[int]:
     if min(ends) < 0:
         raise InputError(f"link {link.id} does not start and end inside the initial mask")
     return ends
-
-
-def _face_connected(path: np.ndarray) -> np.ndarray:
-    """The voxels along fractional indices under a voxel apart, with a diagonal step taken one axis at a time."""
-    voxels = np.rint(path).astype(int)
-    before, after = voxels[:-1], voxels[1:]
-    return np.concatenate([voxels, *(np.hstack([after[:, :axes], before[:, axes:]]) for axes in (1, 2))])

@@ -67,6 +67,10 @@ class Voxels:
         """Each voxel's connected piece, numbered from 0 in array order."""
         return components(len(self), *self.edges(neighbourhood))
 
+    def largest_piece(self, neighbourhood: np.ndarray = FACES) -> Voxels:
+        labels = self.pieces(neighbourhood)
+        return self.subset(labels == np.bincount(labels).argmax())
+
     def exposed(self) -> np.ndarray:
         """Whether each voxel has a face on the surface."""
         return np.any([self.neighbours(offset) < 0 for offset in (*FACES, *-FACES)], axis=0)
@@ -81,6 +85,11 @@ class Voxels:
             return np.full(keys.shape, -1)
         positions = np.minimum(np.searchsorted(self._keys, keys), len(self) - 1)
         return np.where(self._keys[positions] == keys, positions, -1)
+
+
+def face_steps(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """The voxels that join each pair of (n, 3) neighbours by faces, taking a diagonal step one axis at a time."""
+    return np.concatenate([np.hstack([after[:, :axes], before[:, axes:]]) for axes in (1, 2)])
 
 
 def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
