@@ -1,4 +1,7 @@
+import resource
 import shutil
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -63,3 +66,44 @@ def refusal(capsys):
         return capsys.readouterr().err.splitlines()[-1]
 
     return message
+
+
+@pytest.fixture
+def full_disk():
+    """Inside this, no file can grow past the given size."""
+
+    @contextmanager
+    def limited(size):
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    return limited
+
+
+@pytest.fixture
+def stored_case(tmp_path):
+    """A phantom case as the first release wrote it: three airway links with runners-up, and an accepted plug."""
+    return shutil.copytree(Path(__file__).parent / "stored" / "case-1", tmp_path / "stored")
+
+
+@pytest.fixture(scope="session")
+def application(tmp_path_factory):
+    if not shutil.which("Xvfb"):
+        pytest.skip("the Slicer modules are tested under Xvfb, which .ci/run installs")
+    from host.user import User
+
+    return User(tmp_path_factory.mktemp("slicer"))
+
+
+@pytest.fixture
+def user(application, tmp_path):
+    """At an empty scene. An exception in a slot or an observer, or a word from VTK, fails the test."""
+    application.notice_exceptions()
+    application.keep_cases_in(tmp_path / "cases")
+    yield application
+    application.reset()
+    assert application.take_problems() == []

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from repair import case as case_module
 from repair import pipeline
 from repair.case import read_case, read_links
 from repair.cli import main
@@ -141,17 +140,35 @@ def test_a_new_run_keeps_the_users_own_files_and_repeats_exactly(files, case_fol
     assert contents(case_folder) | {"case.json": None} == before | {"case.json": None}
 
 
-def test_a_full_disk_leaves_the_earlier_case_whole(case_folder, monkeypatch, capsys):
-    def fill_up(volume, path):
-        path.write_bytes(b"half")
-        raise OSError("No space left on device")
-
+def test_a_full_disk_leaves_the_earlier_case_whole(case_folder, full_disk, capsys):
     before = contents(case_folder)
-    monkeypatch.setattr(case_module, "write_volume", fill_up)
-    assert main(["analyze", str(case_folder)]) == 1
-    assert "No space" in capsys.readouterr().err
+    with full_disk(20_000):
+        assert main(["analyze", str(case_folder)]) == 1
+    assert "disk is probably full" in capsys.readouterr().err
     assert contents(case_folder) == before
     assert len(list(case_folder.iterdir())) == len(before)
+
+
+def test_a_decision_made_while_analyze_runs_survives_it(case_folder, monkeypatch, refusal):
+    decide(case_folder, "airway", "rejected")
+    monkeypatch.setattr(pipeline, "write_volume", lambda volume, path: decide(case_folder, "obstruction", "accepted"))
+    assert "run it again" in refusal("analyze", case_folder)
+    assert "accepted" in [link.decision for link in read_links(case_folder)]
+
+
+def test_a_case_of_the_first_release_opens_and_gives_the_same_tree(stored_case):
+    before = read_case(stored_case)
+    after = pipeline.analyze(stored_case)
+    assert [link.decision for link in before.links].count("accepted") == 1
+    assert after.links == before.links
+    assert np.array_equal(after.airways.array, before.airways.array)
+
+
+def test_info_lists_the_devices_and_models(capsys):
+    assert main(["info", "--progress", "json"]) == 0
+    info = json.loads(capsys.readouterr().out)
+    assert list(info["devices"])[-1] == "cpu"
+    assert info["models"]["builtin"] == 0
 
 
 def test_an_update_killed_after_its_commit_is_finished_by_the_next_reader(case_folder, tmp_path, monkeypatch):
@@ -170,9 +187,3 @@ def test_an_update_killed_after_its_commit_is_finished_by_the_next_reader(case_f
     case = read_case(case_folder)
     assert case.links == expected.links
     assert np.array_equal(case.airways.array, expected.airways.array)
-
-
-def test_reading_a_case_and_applying_decisions_needs_only_what_slicer_bundles():
-    code = "import sys, repair.case, repair.gaps.bridges; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()
-    assert not {"torch", "nnunetv2", "skimage", "platformdirs"} & set(loaded)

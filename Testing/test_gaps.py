@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from repair.gaps.bridges import apply_links
+from repair.gaps.assembly import apply_links
 from repair.gaps.classifier import load_classifier
 from repair.gaps.link import Link
 from repair.gaps.pieces import Pieces

@@ -6,20 +6,23 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from repair.errors import InputError
+from repair.gaps.edits import Edits
 from repair.gaps.link import DECISIONS, LABELS, Link
 from repair.imaging.files import read_mask, write_volume
 from repair.imaging.volume import Volume
 
 FORMAT = 1
 MAX_LINK_RADIUS_MM = 25
+SOURCES = ("case.json", "initial.nii.gz", "links.json", "edits.json")  # all else follows from these
 _PENDING = ".pending"  # a complete update whose files are being moved into place
 
 
@@ -33,17 +36,27 @@ class Case:
     root: np.ndarray
     provenance: dict[str, Any]
     warnings: list[str]
+    edits: Edits = field(default_factory=Edits)
 
 
 def read_case(folder: Path) -> Case:
-    _finish_update(folder)
+    finish_update(folder)
+    root, provenance, warnings = read_description(folder)
+    initial, airways = read_mask(folder / "initial.nii.gz"), read_mask(folder / "airways.nii.gz")
+    return Case(initial, airways, read_links(folder), root, provenance, warnings, read_edits(folder, initial.shape))
+
+
+def read_sources(folder: Path) -> dict[str, bytes]:
+    finish_update(folder)
+    return {name: (folder / name).read_bytes() for name in SOURCES if (folder / name).is_file()}
+
+
+def read_description(folder: Path) -> tuple[np.ndarray, dict[str, Any], list[str]]:
+    """The root, the provenance and the warnings."""
     with _reading(folder / "case.json") as description:
         if description["format"] != FORMAT:
             raise InputError(f"{folder} has case format {description['format']!r}, but this RepAir reads {FORMAT}")
-        root = np.array(description["root"], float).reshape(3)
-        provenance, warnings = description["provenance"], description["warnings"]
-    initial, airways = read_mask(folder / "initial.nii.gz"), read_mask(folder / "airways.nii.gz")
-    return Case(initial, airways, read_links(folder), root, provenance, warnings)
+        return np.array(description["root"], float).reshape(3), description["provenance"], description["warnings"]
 
 
 def read_links(folder: Path) -> list[Link]:
@@ -56,15 +69,32 @@ def read_links(folder: Path) -> list[Link]:
     return links
 
 
+def read_edits(folder: Path, shape: tuple[int, ...]) -> Edits:
+    if not (folder / "edits.json").exists():
+        return Edits()
+    with _reading(folder / "edits.json") as runs:
+        return Edits.from_runs(runs, shape)
+
+
+def encode_links(links: list[Link]) -> bytes:
+    """One link a line, so that people can edit the file."""
+    lines = ",\n".join(link.as_json for link in links)
+    return f'{{"links": [\n{lines}\n]}}\n'.encode()
+
+
+def encode_edits(edits: Edits) -> bytes:
+    return json.dumps(edits.to_runs()).encode()
+
+
 def check_replaceable(folder: Path) -> None:
     """Refuse a destination that a new run must not write to: anything but nothing, or a case nobody has reviewed."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; a case is a folder")
-    _finish_update(folder)
+    finish_update(folder)
     if (folder / "case.json").exists():
-        if any(link.decision for link in read_links(folder)):
+        if any(link.decision for link in read_links(folder)) or (folder / "edits.json").exists():
             raise InputError(
-                f"{folder} holds a reviewer's decisions, which a new run would lose; choose another folder"
+                f"{folder} holds a reviewer's decisions or edits, which this would lose; choose another folder"
             )
     elif folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
         raise InputError(f"{folder} is neither empty nor a case; choose another folder")
@@ -79,18 +109,19 @@ def write_case(case: Case, folder: Path, extra_volumes: Mapping[str, Volume] | N
         "warnings": case.warnings,
     }
     volumes = {"initial.nii.gz": case.initial, "airways.nii.gz": case.airways, **(extra_volumes or {})}
-    links = ",\n".join(json.dumps(asdict(link), allow_nan=False) for link in case.links)
-    with _update(folder) as staging:
+    with update(folder) as staging:
         for name, volume in volumes.items():
             write_volume(volume, staging / name)
-        (staging / "links.json").write_text(f'{{"links": [\n{links}\n]}}\n', encoding="utf-8")
+        (staging / "links.json").write_bytes(encode_links(case.links))
+        if case.edits:
+            (staging / "edits.json").write_bytes(encode_edits(case.edits))
         (staging / "case.json").write_text(json.dumps(description, indent=2) + "\n", encoding="utf-8")
 
 
 @contextmanager
-def _update(folder: Path) -> Iterator[Path]:
+def update(folder: Path) -> Iterator[Path]:
     """A folder to fill. One rename commits it, and whoever opens the case next finishes what a kill interrupted."""
-    _finish_update(folder)
+    finish_update(folder)
     home, committed = (folder, folder / _PENDING) if folder.exists() else (folder.parent, folder)
     staging = home / f".repair-{uuid.uuid4().hex[:8]}"
     staging.mkdir(parents=True)
@@ -102,14 +133,15 @@ def _update(folder: Path) -> Iterator[Path]:
         staging.rename(committed)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
-    _finish_update(folder)
+    finish_update(folder)
 
 
-def _finish_update(folder: Path) -> None:
+def finish_update(folder: Path) -> None:
     pending = folder / _PENDING
-    if pending.is_dir():
+    with suppress(FileNotFoundError, NotADirectoryError):  # there is none, or another process is finishing it
         for path in list(pending.iterdir()):
-            path.replace(folder / path.name)
+            with suppress(FileNotFoundError):
+                path.replace(folder / path.name)
         pending.rmdir()
 
 
@@ -129,6 +161,8 @@ def _check(link: Link) -> None:
     points = np.array(link.points, float)
     if link.decision not in DECISIONS:
         raise ValueError(f'link {link.id} has the decision {link.decision!r}, expected null, "accepted" or "rejected"')
+    if link.decided_at is not None and datetime.fromisoformat(link.decided_at).tzinfo is None:
+        raise ValueError(f"link {link.id} has a time without a zone")
     if link.label not in LABELS:
         raise ValueError(f"link {link.id} has the label {link.label!r}, expected one of {LABELS}")
     if points.ndim != 2 or points.shape[1] != 3 or len(points) < 2 or not math.isfinite(points.sum()):

@@ -74,7 +74,9 @@ def _parser() -> argparse.ArgumentParser:
     download.add_argument("name", choices=list(catalog.DOWNLOADS))
     download.set_defaults(command=_download)
 
-    for reporting in (run, demo, analyze, download):
+    info = command("info", _info, "check that the engine loads, and list the devices that it can use")
+
+    for reporting in (run, demo, analyze, download, info):
         reporting.add_argument(
             "--progress", choices=list(_LISTENERS), default="text", help="json: one event a line on stdout"
         )
@@ -99,7 +101,7 @@ def _analyze(arguments: argparse.Namespace) -> None:
 
 
 def _summarise(case: Case, arguments: argparse.Namespace) -> None:
-    labels = Counter(link.label for link in case.links if link.alternative_to is None)
+    labels = Counter(link.label for link in case.links if link.first_choice)
     applied = sum(link.applied for link in case.links)
     if arguments.progress == "json":
         print_event("done", links=labels, applied=applied, warnings=case.warnings)
@@ -120,9 +122,24 @@ def _evaluate(arguments: argparse.Namespace) -> None:
 def _list_models(arguments: argparse.Namespace) -> None:
     print(f"{catalog.BUILT_IN:<18}{'installed':<22}RepAir's compact nnU-Net, the default; needs no GPU")
     for name, source in catalog.DOWNLOADS.items():
-        state = "installed" if (catalog.models_home() / name).is_dir() else f"{source.size / 1e6:.0f} MB to download"
+        state = "installed" if catalog.is_installed(name) else f"{source.size / 1e6:.0f} MB to download"
         print(f"{name:<18}{state:<22}{source.description}")
     print("\nFetch one with `repair models download NAME`. --model also takes any nnU-Net v2 model folder.")
+
+
+def _info(arguments: argparse.Namespace) -> None:
+    import repair.pipeline
+    import repair.segment.runner  # noqa: F401
+    from repair.segment.hardware import describe_device, present_devices
+
+    devices = {name: describe_device(name) for name in present_devices()}
+    if arguments.progress == "json":
+        to_download = {
+            name: 0 if catalog.is_installed(name) else source.size for name, source in catalog.DOWNLOADS.items()
+        }
+        print_event("done", version=__version__, devices=devices, models={catalog.BUILT_IN: 0, **to_download})
+    else:
+        print(f"RepAir {__version__} can run on:", *(f"{name:<6}{text}" for name, text in devices.items()), sep="\n")
 
 
 def _download(arguments: argparse.Namespace) -> None:

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from repair import __version__
-from repair.case import Case, check_replaceable, read_case, write_case
+from repair.case import Case, check_replaceable, encode_links, read_case, read_sources, update, write_case
 from repair.errors import InputError
-from repair.gaps.bridges import apply_links
+from repair.gaps.assembly import apply_links
 from repair.gaps.pieces import Pieces
 from repair.imaging.chest import Chest, find_chest
-from repair.imaging.files import Scan, read_mask, read_scan
+from repair.imaging.files import Scan, read_mask, read_scan, write_volume
 from repair.imaging.volume import LPS, Volume
 from repair.phantom import make_phantom
 from repair.progress import Listener, Steps
@@ -66,12 +66,18 @@ def demo(output: str | Path, settings: Settings = DEFAULTS, listener: Listener |
 
 
 def analyze(folder: str | Path) -> Case:
-    """Rebuild a case's final mask from the decisions in its links.json."""
-    case = read_case(Path(folder))
-    airways, links = apply_links(Pieces(case.initial), case.root, case.links)
-    case = replace(case, airways=airways, links=links)
-    write_case(case, Path(folder))
-    return case
+    """Rebuild a case's final mask from its decisions and edits."""
+    folder = Path(folder)
+    sources = read_sources(folder)
+    case = read_case(folder)
+    airways, links = apply_links(Pieces(case.initial), case.root, case.links, case.edits)
+    with update(folder) as staging:
+        write_volume(airways, staging / "airways.nii.gz")
+        if links != case.links:
+            (staging / "links.json").write_bytes(encode_links(links))
+        if read_sources(folder) != sources:
+            raise InputError(f"the review of {folder} went on while this ran, so nothing was written; run it again")
+    return replace(case, airways=airways, links=links)
 
 
 def _run(

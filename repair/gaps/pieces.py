@@ -13,16 +13,17 @@ SPECK_MM3 = 1.5  # too small to be worth a link of its own
 class Pieces:
     """`labels` numbers each of `voxels` by its piece; `sizes` and `specks` have one entry a piece."""
 
-    def __init__(self, mask: Volume) -> None:
-        millilitres = np.count_nonzero(mask.array) * mask.voxel_mm3 / 1000
+    def __init__(self, mask: Volume | Voxels) -> None:
+        grid, count = (mask, np.count_nonzero(mask.array)) if isinstance(mask, Volume) else (mask.grid, len(mask))
+        millilitres = count * grid.voxel_mm3 / 1000
         if millilitres == 0:
             raise InputError("the airway mask is empty")
         if millilitres > MAX_MASK_ML:
             raise InputError(f"the mask covers {millilitres:.0f} mL, but airways take well under {MAX_MASK_ML} mL")
-        self.voxels = Voxels.of(mask)
+        self.voxels = Voxels.of(mask) if isinstance(mask, Volume) else mask
         self.labels = self.voxels.pieces()
         self.sizes = np.bincount(self.labels)
-        self.specks = self.sizes * mask.voxel_mm3 < SPECK_MM3
+        self.specks = self.sizes * grid.voxel_mm3 < SPECK_MM3
 
     def at(self, points: np.ndarray) -> np.ndarray:
         """The piece at each (..., 3) RAS point, or -1."""

@@ -18,6 +18,7 @@ from repair.imaging.volume import Volume
 
 AIR_HU = -1024
 _DENSEST_HU = 3071
+_NIFTI_HEADER_BYTES = 352
 _FLIP_LPS_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
@@ -61,6 +62,15 @@ def write_volume(volume: Volume, path: Path) -> None:
         sitk.WriteImage(image, str(path), useCompression=True, compressionLevel=1)
     except RuntimeError as error:
         raise OSError(f"cannot write {path}: {_cause(error)}") from error
+    if ".nii" in path.suffixes and _nifti_bytes(path) != (_NIFTI_HEADER_BYTES + array.nbytes):
+        raise OSError(f"cannot write {path}: the file was cut short, so the disk is probably full")
+
+
+def _nifti_bytes(path: Path) -> int:
+    """How much ITK wrote; it does not report a NIfTI write that failed. A gzip file ends with its unpacked size."""
+    if path.suffix != ".gz":
+        return path.stat().st_size
+    return int.from_bytes(path.read_bytes()[-4:], "little")
 
 
 def _read_file(path: Path) -> sitk.Image:

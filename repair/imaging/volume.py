@@ -94,10 +94,15 @@ class Volume:
 
     def resampled_like(self, other: Volume) -> Volume:
         """The nearest voxel to each of `other`'s, and zero outside this volume."""
-        matrix = self.ras_to_index @ other.affine[:, [2, 1, 0, 3]]
-        return other.with_array(
-            ndimage.affine_transform(self.array, matrix, output_shape=other.shape, order=0, mode="grid-constant")
-        )
+        array = np.zeros(other.shape, self.array.dtype)
+        if self.array.any():
+            occupied = self.crop(bounding_box(self.array))
+            corners = other.to_index(occupied.to_ras(np.array(list(np.ndindex(2, 2, 2))) * occupied.shape - 0.5))
+            low, high = (edge.clip(0, other.shape).astype(int) for edge in (corners.min(0), corners.max(0) + 2))
+            box = tuple(map(slice, low, high))
+            matrix = self.ras_to_index @ other.crop(box).affine[:, [2, 1, 0, 3]]
+            array[box] = ndimage.affine_transform(self.array, matrix, 0, high - low, order=0, mode="grid-constant")
+        return other.with_array(array)
 
     def same_grid(self, other: Volume) -> bool:
         """Whether every voxel lies within a tenth of a voxel of its twin; headers round their geometry."""

@@ -31,12 +31,21 @@ class Voxels:
     def of(cls, mask: Volume) -> Voxels:
         return cls(mask, voxel_indices(mask.array))
 
+    @classmethod
+    def from_flat(cls, grid: Volume, positions: np.ndarray) -> Voxels:
+        return cls(grid, np.column_stack(np.unravel_index(positions, grid.shape)))
+
     def __len__(self) -> int:
         return len(self.indices)
 
     @cached_property
     def points(self) -> np.ndarray:
         return self.grid.to_ras(self.indices)
+
+    @cached_property
+    def flat(self) -> np.ndarray:
+        """Each voxel's position in the grid's flattened array, ascending."""
+        return np.ravel_multi_index(tuple(self.indices.T), self.grid.shape)
 
     def subset(self, chosen: np.ndarray) -> Voxels:
         return Voxels(self.grid, self.indices[chosen])

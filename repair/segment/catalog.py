@@ -41,17 +41,20 @@ def models_home() -> Path:
     return Path(os.environ.get("REPAIR_MODELS") or platformdirs.user_data_path("RepAir", appauthor=False) / "models")
 
 
+def is_installed(name: str) -> bool:
+    return (models_home() / name).is_dir()
+
+
 def find_model(name_or_folder: str | Path) -> Path:
     """The folder that holds the model's plans.json. Nothing is downloaded here."""
     if name_or_folder == BUILT_IN:
         return BUILT_IN_FOLDER
     if name_or_folder in DOWNLOADS:
-        folder = models_home() / name_or_folder
-        if not folder.is_dir():
+        if not is_installed(str(name_or_folder)):
             raise InputError(
                 f"the model {name_or_folder} is not installed: run `repair models download {name_or_folder}`"
             )
-        return folder
+        return models_home() / name_or_folder
     if not Path(name_or_folder).is_dir():
         raise InputError(
             f"the model {name_or_folder} is neither a folder nor one of {', '.join([BUILT_IN, *DOWNLOADS])}"

@@ -1,7 +1,6 @@
 """Choosing a device, and putting a network in its fastest form there."""
 
 import copy
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -23,15 +22,21 @@ class Hardware:
         return torch.channels_last_3d if dimensions == 3 else torch.channels_last
 
 
+def present_devices() -> list[str]:
+    """The best first."""
+    return ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+
+
+def describe_device(device: str) -> str:
+    if device == "cuda":
+        return torch.cuda.get_device_name()
+    return "Apple GPU" if device == "mps" else f"CPU, {torch.get_num_threads()} threads"
+
+
 def choose_hardware(device: str = "auto") -> Hardware:
-    present: dict[str, Callable[[], bool]] = {
-        "cuda": torch.cuda.is_available,
-        "mps": torch.backends.mps.is_available,
-        "cpu": lambda: True,
-    }
     if device == "auto":
-        device = next(name for name, available in present.items() if available())
-    elif device not in present or not present[device]():
+        device = present_devices()[0]
+    elif device != "cpu" and device not in present_devices():
         raise InputError(f"this machine, or this build of torch, has no {device} device; use --device auto")
     if device == "cpu":
         # Where the processor lacks it, bfloat16 is emulated, and slower than float32.
