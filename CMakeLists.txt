@@ -1,0 +1,108 @@
+cmake_minimum_required(VERSION 3.20.6...3.28 FATAL_ERROR)
+
+project(RepAir)
+
+# The three addresses are files of this repository. The Extensions Index needs them as public URLs.
+set(EXTENSION_HOMEPAGE "README.md")
+set(EXTENSION_ICONURL "Resources/RepAir.png")
+set(EXTENSION_SCREENSHOTURLS "docs/review.png")
+set(EXTENSION_CONTRIBUTORS "RepAir contributors")
+set(EXTENSION_DESCRIPTION "Segments the airways in a chest CT, and lets you check each repair of a gap against the image.")
+set(EXTENSION_DEPENDS PyTorch)
+set(EXTENSION_LICENSE_FILE ${CMAKE_CURRENT_SOURCE_DIR}/LICENSE)
+set(EXTENSION_README_FILE ${CMAKE_CURRENT_SOURCE_DIR}/README.md)
+
+find_package(Slicer REQUIRED)
+include(${Slicer_USE_FILE})
+
+add_subdirectory(RepAirSegment)
+add_subdirectory(GapReview)
+
+# The engine and the shared library are installed beside the modules.
+set(LIBRARY_SCRIPTS
+  RepAirLib/__init__.py
+  RepAirLib/background.py
+  RepAirLib/canvas.py
+  RepAirLib/case.py
+  RepAirLib/cases.py
+  RepAirLib/colours.py
+  RepAirLib/drawing.py
+  RepAirLib/installer.py
+  RepAirLib/keys.py
+  RepAirLib/module.py
+  RepAirLib/nodes.py
+  RepAirLib/segments.py
+  RepAirLib/settings.py
+  RepAirLib/table.py
+  RepAirLib/views.py
+  RepAirLib/widgets.py
+  RepAirLib/worker.py
+  repair/__init__.py
+  repair/__main__.py
+  repair/case.py
+  repair/cli.py
+  repair/errors.py
+  repair/evaluation.py
+  repair/gaps/__init__.py
+  repair/gaps/assembly.py
+  repair/gaps/bridges.py
+  repair/gaps/calibre.py
+  repair/gaps/candidates.py
+  repair/gaps/classifier.py
+  repair/gaps/curves.py
+  repair/gaps/edits.py
+  repair/gaps/link.py
+  repair/gaps/pieces.py
+  repair/gaps/proposal.py
+  repair/gaps/routes.py
+  repair/gaps/sampler.py
+  repair/gaps/tracking.py
+  repair/imaging/__init__.py
+  repair/imaging/chest.py
+  repair/imaging/dicom.py
+  repair/imaging/files.py
+  repair/imaging/limits.py
+  repair/imaging/surface.py
+  repair/imaging/volume.py
+  repair/imaging/voxels.py
+  repair/phantom.py
+  repair/pipeline.py
+  repair/progress.py
+  repair/review/__init__.py
+  repair/review/drawing.py
+  repair/review/evidence.py
+  repair/review/findings.py
+  repair/review/session.py
+  repair/review/store.py
+  repair/segment/__init__.py
+  repair/segment/catalog.py
+  repair/segment/checkpoint.py
+  repair/segment/hardware.py
+  repair/segment/model.py
+  repair/segment/resample.py
+  repair/segment/runner.py
+  repair/segment/windows.py
+  repair/terminology.py
+  repair/tree/__init__.py
+  repair/tree/centerlines.py
+  )
+
+set(LIBRARY_RESOURCES
+  pyproject.toml
+  repair/assets/airways/dataset.json
+  repair/assets/airways/fold_all/checkpoint_final.pth
+  repair/assets/airways/plans.json
+  repair/assets/gap_classifier.pt
+  )
+
+ctkMacroCompilePythonScript(
+  TARGET_NAME RepAirLibraries
+  SCRIPTS "${LIBRARY_SCRIPTS}"
+  RESOURCES "${LIBRARY_RESOURCES}"
+  DESTINATION_DIR ${CMAKE_BINARY_DIR}/${Slicer_QTSCRIPTEDMODULES_LIB_DIR}
+  INSTALL_DIR ${Slicer_INSTALL_QTSCRIPTEDMODULES_LIB_DIR}
+  NO_INSTALL_SUBDIR
+  )
+
+include(${Slicer_EXTENSION_GENERATE_CONFIG})
+include(${Slicer_EXTENSION_CPACK})

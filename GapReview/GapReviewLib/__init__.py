@@ -1,0 +1,1 @@
+"""GapReview's panel, and what it draws in the views."""

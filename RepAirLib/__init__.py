@@ -1,0 +1,1 @@
+"""What RepAir's modules share inside Slicer."""

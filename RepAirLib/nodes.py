@@ -1,0 +1,95 @@
+"""The engine's plain values, to and from Slicer's nodes."""
+
+import hashlib
+
+import numpy as np
+import slicer
+import vtk
+from vtk.util import numpy_support
+
+from repair.errors import InputError
+from repair.imaging.surface import Surface
+from repair.imaging.volume import LPS, Volume
+
+
+def affineOf(volumeNode: slicer.vtkMRMLVolumeNode) -> np.ndarray:
+    matrix = vtk.vtkMatrix4x4()
+    volumeNode.GetIJKToRASMatrix(matrix)
+    return slicer.util.arrayFromVTKMatrix(matrix)
+
+
+def volumeOf(volumeNode: slicer.vtkMRMLVolumeNode) -> Volume:
+    """A view of the node's voxels, in its own coordinates: a parent transform is left out."""
+    image = volumeNode.GetImageData()
+    if image is None or image.GetPointData().GetScalars() is None:
+        raise InputError(f"the volume {volumeNode.GetName()} is empty")
+    return Volume(slicer.util.arrayFromVolume(volumeNode), affineOf(volumeNode))
+
+
+def fingerprint(ct: Volume) -> str:
+    """Names a scan's cases by its voxels, so that no name from a header is needed to find them again."""
+    ct = ct.oriented(LPS)
+    return hashlib.sha256(ct.array[::7, ::7, ::7].tobytes() + repr(ct.shape).encode()).hexdigest()[:12]
+
+
+def labelmapOf(image: slicer.vtkOrientedImageData) -> Volume:
+    """A view of a segment's layer, whose first voxel is the corner of the layer's extent."""
+    matrix = vtk.vtkMatrix4x4()
+    image.GetImageToWorldMatrix(matrix)
+    affine = slicer.util.arrayFromVTKMatrix(matrix)
+    if image.IsEmpty() or image.GetPointData().GetScalars() is None:
+        return Volume(np.zeros((0, 0, 0), np.uint8), affine)
+    affine[:, 3] = affine @ [*image.GetExtent()[::2], 1]
+    array = numpy_support.vtk_to_numpy(image.GetPointData().GetScalars())
+    return Volume(array.reshape(image.GetDimensions()[::-1]), affine)
+
+
+def segmentLayers(
+    segmentationNode: slicer.vtkMRMLSegmentationNode, segmentIds: list[str], volumeNode: slicer.vtkMRMLVolumeNode
+) -> list[tuple[Volume, int]]:
+    """Each segment's layer, in the volume's coordinates, and its value there."""
+    segmentationNode.CreateBinaryLabelmapRepresentation()
+    source, target = segmentationNode.GetParentTransformNode(), volumeNode.GetParentTransformNode()
+    transform, layers = vtk.vtkGeneralTransform(), []
+    slicer.vtkMRMLTransformNode.GetTransformBetweenNodes(source, target, transform)
+    for segment in map(segmentationNode.GetSegmentation().GetSegment, segmentIds):
+        image = slicer.vtkOrientedImageData()
+        image.ShallowCopy(segment.GetRepresentation("Binary labelmap"))
+        if not image.IsEmpty():
+            if source is not target:
+                slicer.vtkOrientedImageDataResample.TransformOrientedImage(image, transform)
+            layers.append((labelmapOf(image), segment.GetLabelValue()))
+    if not layers:
+        raise InputError("the segmentation to repair is empty, or none of its segments is visible")
+    return layers
+
+
+def transformed(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return points @ matrix[:3, :3].T + matrix[:3, 3]
+
+
+def betweenWorldAnd(node: slicer.vtkMRMLTransformableNode, points: np.ndarray, toWorld: bool) -> np.ndarray:
+    """(n, 3) points through the node's parent transforms, linear or not."""
+    parent = node.GetParentTransformNode()
+    if parent is None:
+        return points
+    transform, before, after = vtk.vtkGeneralTransform(), vtk.vtkPoints(), vtk.vtkPoints()
+    slicer.vtkMRMLTransformNode.GetTransformBetweenNodes(*((parent, None) if toWorld else (None, parent)), transform)
+    before.SetData(numpy_support.numpy_to_vtk(np.array(points, float), deep=True))
+    transform.TransformPoints(before, after)
+    return numpy_support.vtk_to_numpy(after.GetData()).astype(float)
+
+
+def polyDataOf(surface: Surface, placement: np.ndarray) -> vtk.vtkPolyData:
+    """`placement` is a 4x4 matrix that moves the surface."""
+    polyData, points, cells = vtk.vtkPolyData(), vtk.vtkPoints(), vtk.vtkCellArray()
+    placement = placement.astype(np.float32)
+    points.SetData(numpy_support.numpy_to_vtk(transformed(placement, surface.points), deep=True))
+    triangles = surface.triangles[:, :: 1 if np.linalg.det(placement) > 0 else -1]
+    cells.SetData(3, numpy_support.numpy_to_vtkIdTypeArray(triangles.astype(np.int64).ravel(), deep=True))
+    normals = numpy_support.numpy_to_vtk(surface.normals @ np.linalg.inv(placement[:3, :3]), deep=True)
+    normals.SetName("Normals")
+    polyData.SetPoints(points)
+    polyData.SetPolys(cells)
+    polyData.GetPointData().SetNormals(normals)
+    return polyData

@@ -1,0 +1,39 @@
+"""What RepAir remembers between Slicer sessions: which Python runs the engine, and where cases go."""
+
+import os
+import sys
+from pathlib import Path
+
+import qt
+import slicer
+
+from RepAirLib.worker import Python
+
+PYTHON, CASES = "RepAir/Python", "RepAir/Cases"
+
+
+def read(key: str) -> str:
+    return str(slicer.util.settingsValue(key, ""))
+
+
+def write(key: str, value: str) -> None:
+    qt.QSettings().setValue(key, value.strip().strip('"'))  # Windows' "Copy as path" adds quotes
+
+
+def casesHome() -> Path:
+    """By default not under Documents, which is often copied to a cloud."""
+    local = qt.QStandardPaths.writableLocation(qt.QStandardPaths.GenericDataLocation)
+    return Path(read(CASES) or Path(local) / "RepAir" / "cases").expanduser().absolute()
+
+
+def slicersPython() -> Python:
+    return Python(sys.executable, dict(os.environ))
+
+
+def enginePython() -> Python:
+    """The user may name a program or an environment's folder. Links stay unresolved, or a venv would be lost."""
+    if not read(PYTHON):
+        return slicersPython()
+    named = Path(read(PYTHON)).expanduser()
+    inside = (named / name for name in ("bin/python", "Scripts/python.exe", "python.exe"))
+    return Python(str(next(filter(Path.is_file, inside), named)), slicer.util.startupEnvironment())

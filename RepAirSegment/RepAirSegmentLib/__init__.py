@@ -1,0 +1,1 @@
+"""RepAirSegment's panel, and the run behind it."""

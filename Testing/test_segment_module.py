@@ -1,0 +1,212 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import slicer
+from scipy.spatial.transform import Rotation
+
+from repair.case import read_case
+
+REPOSITORY = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def panel(user, phantom):
+    slicer.util.addVolumeFromArray(phantom.ct.array, phantom.ct.affine, "CT")
+    return user.select_module("RepAirSegment")
+
+
+@pytest.fixture
+def launcher(user, panel, tmp_path):
+    """Names a Python that, like Slicer's, is only the parent of the real one."""
+
+    def use(before=""):
+        program = tmp_path / "an env" / "bin" / "python"
+        program.parent.mkdir(parents=True, exist_ok=True)
+        program.write_text(f'#!/bin/bash\n{before}\n"{sys.executable}" "$@" &\nwait $!\n')
+        program.chmod(0o755)
+        user.click(panel.options.box)
+        user.type(panel.options.python, f'"{program.parents[1]}"')
+        panel.options.worker.stop()
+
+    return use
+
+
+def add_segmentation(mask, volume_node, name="Airways"):
+    node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", "Other tool")
+    node.SetReferenceImageGeometryParameterFromVolumeNode(volume_node)
+    node.CreateDefaultDisplayNodes()
+    for label, array in {"Lungs": np.roll(mask.array, 9, 1) & ~mask.array, name: mask.array}.items():
+        segment = node.GetSegmentation().AddEmptySegment(label, label)
+        slicer.util.updateSegmentBinaryLabelmapFromArray(array.astype(np.uint8), node, segment, volume_node)
+    return node
+
+
+def repair_existing(user, panel, mask):
+    add_segmentation(mask, panel.volume.currentNode())
+    user.choose(panel.start, "Other tool")
+    apply(user, panel)
+
+
+def apply(user, panel):
+    user.click(panel.apply)
+    user.wait(lambda: not panel.run.active)
+
+
+def processes_of(group):
+    listing = subprocess.run(["ps", "-eo", "pgid=,pid=,stat="], capture_output=True, text=True, check=True).stdout
+    return [
+        int(pid) for pgid, pid, state in map(str.split, listing.splitlines()) if int(pgid) == group and state[0] != "Z"
+    ]
+
+
+def leftovers(tmp_path):
+    return [*Path(slicer.app.temporaryPath).glob("RepAir-*/"), *(tmp_path / "cases").glob("*")]
+
+
+def test_the_sample_gives_a_segmentation_with_terminology_a_surface_and_a_summary(user, phantom):
+    panel = user.select_module("RepAirSegment")
+    assert not panel.apply.enabled
+    user.click(panel.phantom)
+    user.wait(lambda: panel.apply.enabled and "CPU" in panel.options.device.currentText)
+    steps = set()
+    user.click(panel.apply)
+    user.wait(lambda: steps.add(panel.step.text) or not (panel.run.active or panel.case.busy))
+    assert {"Segmenting the airways", "Opening the case"} <= steps
+    assert "1 obstruction" in panel.links.text and "gained" in panel.length.text
+
+    node = panel.case.segments.node
+    tree, fragments = (node.GetSegmentation().GetNthSegment(index) for index in range(2))
+    assert "Trachea and bronchus" in tree.GetTerminology()
+    assert tree.GetColor() != fragments.GetColor()
+    for segment in (tree, fragments):
+        assert segment.GetRepresentation("Closed surface").GetNumberOfCells() > 1000
+    shown = slicer.util.arrayFromSegmentBinaryLabelmap(node, "RepAirAirway", panel.case.volumeNode) > 0
+    assert np.array_equal(shown, read_case(panel.case.store.folder).airways.array)
+    user.click(panel.review)
+    assert user.current == "GapReview"
+
+
+def test_an_existing_segmentation_is_repaired_where_its_transform_puts_it(user, panel, phantom, cut):
+    volume, source = panel.volume.currentNode(), add_segmentation(cut((2, 0.3, 0.8)), panel.volume.currentNode())
+    matrix = np.eye(4)
+    matrix[:3] = np.column_stack([Rotation.from_euler("xz", [20, 90], degrees=True).as_matrix(), [30, -5, 12]])
+    for node in (volume, source):
+        transform = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLTransformNode")
+        slicer.util.updateTransformMatrixFromArray(transform, matrix)
+        node.SetAndObserveTransformNodeID(transform.GetID())
+    user.choose(panel.start, "Other tool")
+    assert panel.segment.currentText == "Airways"
+    apply(user, panel)
+    assert "1 airway" in panel.links.text, panel.message.label.text
+    assert np.array_equal(read_case(panel.case.store.folder).initial.array, cut((2, 0.3, 0.8)).array)
+    assert panel.case.segments.node.GetTransformNodeID() == volume.GetTransformNodeID()
+
+
+def test_a_second_run_leaves_a_reviewed_case_alone_and_the_review_is_offered_again(user, panel, phantom, cut):
+    repair_existing(user, panel, cut((2, 0.3, 0.8)))
+    first = panel.case
+    with first.changing():
+        first.review.decide({0: "rejected"})
+    apply(user, panel)
+    assert panel.case.store.folder != first.store.folder
+    user.close_scene()
+    slicer.util.addVolumeFromArray(phantom.ct.array, phantom.ct.affine, "Another name")
+    user.select_module("RepAirSegment")
+    user.click(panel.resume)
+    user.wait(lambda: panel.case)
+    assert panel.case.review.links[0].decision == "rejected"
+
+
+@pytest.mark.parametrize(
+    ("interruption", "said"),
+    [("cancel", "Cancelled"), ("kill child", "killed"), ("kill launcher", "killed"), ("close", "scene was closed")],
+)
+def test_an_interrupted_run_leaves_a_message_no_process_and_no_file(
+    user, panel, launcher, tmp_path, interruption, said
+):
+    launcher()
+    user.click(panel.apply)
+    user.wait(lambda: panel.step.text == "Finding the lungs" or panel.bar.value > 10)
+    group = panel.run.worker.pid
+    (child,) = set(processes_of(group)) - {group}
+    if interruption == "cancel":
+        user.click(panel.cancel)
+    elif interruption == "close":
+        user.close_scene()
+    else:
+        os.kill(child if interruption == "kill child" else group, signal.SIGKILL)
+    user.wait(lambda: not panel.run.active and not processes_of(group) and not leftovers(tmp_path), seconds=3)
+    assert said in panel.message.label.text
+    assert not panel.cancel.visible
+    assert panel.apply.enabled == (interruption != "close")
+
+
+def test_after_a_cancel_and_a_full_disk_at_either_stage_the_module_still_works(
+    user, panel, launcher, cut, full_disk, tmp_path
+):
+    user.click(panel.apply)
+    user.click(panel.cancel)
+    add_segmentation(cut((2, 0.3, 0.8)), panel.volume.currentNode())
+    user.choose(panel.start, "Other tool")
+    with full_disk(1_000_000):
+        apply(user, panel)
+    assert "disk is probably full" in panel.message.label.text
+    launcher("ulimit -f 16")
+    apply(user, panel)
+    assert "disk is probably full" in panel.message.label.text
+    user.wait(lambda: not leftovers(tmp_path), seconds=3)
+    user.type(panel.options.python, "")
+    apply(user, panel)
+    assert panel.case and not panel.message.label.text
+
+
+def test_a_worker_whose_slicer_has_crashed_ends_by_itself(tmp_path):
+    command = [sys.executable, "-m", "repair", "demo", "-o", tmp_path / "case", "--progress", "json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, cwd=REPOSITORY) as worker:
+        worker.stdout.readline()
+        worker.stdout.close()
+    assert worker.returncode != 0
+    assert not (tmp_path / "case").exists()
+
+
+def test_what_is_not_a_ct_and_a_python_that_is_not_there_are_named(user, panel, phantom):
+    slicer.util.addVolumeFromArray(phantom.ct.array + 1024, phantom.ct.affine, "<b>MR</b>")
+    user.choose(panel.volume, "<b>MR")
+    apply(user, panel)
+    assert "not Hounsfield units" in panel.message.label.text
+    user.choose(panel.volume, "CT")
+    user.click(panel.options.box)
+    user.type(panel.options.python, "/no/such/python")
+    assert "/no/such/python could not be started" in panel.options.status.label.text
+    apply(user, panel)
+    assert "could not be started" in panel.message.label.text
+
+
+def test_a_command_line_case_opens_on_its_own_ct_in_any_axis_order_and_on_no_other(user, phantom, stored_case):
+    panel = user.select_module("RepAirSegment")
+    scans = {
+        "grids differ": phantom.ct.crop(np.s_[1:, 0:, 0:]),
+        "do not lie in air": phantom.ct.with_array(phantom.ct.array[::-1]),
+        "": phantom.ct.oriented(np.eye(3)[:, [2, 0, 1]]),
+    }
+    for said, ct in scans.items():
+        panel.volume.setCurrentNode(slicer.util.addVolumeFromArray(ct.array, ct.affine))
+        user.answers.append(stored_case)
+        user.click(panel.open)
+        user.wait(lambda: not panel.run.active)
+        assert said in panel.message.label.text and bool(panel.case) != bool(said)
+    shown = slicer.util.arrayFromSegmentBinaryLabelmap(panel.case.segments.node, "RepAirAirway", panel.case.volumeNode)
+    assert np.array_equal(shown > 0, read_case(stored_case).airways.oriented(ct.affine).array)
+
+
+@pytest.mark.parametrize("name", ["RepAirSegment", "GapReview"])
+def test_the_self_test_passes(user, name):
+    user.select_module(name)
+    test = getattr(sys.modules[name], f"{name}Test")()
+    test.runTest()
+    assert test.shown == "Test passed"

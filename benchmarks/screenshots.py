@@ -1,0 +1,38 @@
+"""Make the pictures of the panels in docs/, by using the modules in the test host on a public scan."""
+
+import tempfile
+from pathlib import Path
+
+from benchmarks.slicer_host import start
+from training.data import DICOM_SCAN, scan_path
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def main(home: Path) -> None:
+    user = start(home)
+
+    from RepAirLib import views
+
+    with scan_path(DICOM_SCAN) as folder:
+        views.showScan(user.load_volume(min(folder.rglob("*.dcm")), DICOM_SCAN), fit=True)
+    segmenting = user.select_module("RepAirSegment")
+    user.click(segmenting.apply)
+    user.wait(lambda: not (segmenting.run.active or segmenting.case.busy))
+    user.screenshot(DOCS / "segment.png")
+
+    reviewing = user.select_module("GapReview")
+    user.wait(lambda: reviewing.case)
+    user.press("A")
+    review = reviewing.case.review
+    plugs = [link for link in review.offered() if link.label == "obstruction"]
+    user.click_row(
+        reviewing.links.table, max(plugs, key=lambda link: link.confidence**20 * review.stakes_mm[link.id]).id
+    )
+    user.wait(lambda: not reviewing.case.busy)
+    user.screenshot(DOCS / "review.png")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(temporary))
