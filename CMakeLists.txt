@@ -39,6 +39,10 @@ set(LIBRARY_SCRIPTS
   RepAirLib/worker.py
   repair/__init__.py
   repair/__main__.py
+  repair/analysis/__init__.py
+  repair/analysis/compute.py
+  repair/analysis/job.py
+  repair/analysis/results.py
   repair/case.py
   repair/cli.py
   repair/errors.py
@@ -49,6 +53,7 @@ set(LIBRARY_SCRIPTS
   repair/gaps/calibre.py
   repair/gaps/candidates.py
   repair/gaps/classifier.py
+  repair/gaps/corners.py
   repair/gaps/curves.py
   repair/gaps/edits.py
   repair/gaps/link.py
@@ -62,6 +67,7 @@ set(LIBRARY_SCRIPTS
   repair/imaging/dicom.py
   repair/imaging/files.py
   repair/imaging/limits.py
+  repair/imaging/lungs.py
   repair/imaging/surface.py
   repair/imaging/volume.py
   repair/imaging/voxels.py
@@ -83,8 +89,27 @@ set(LIBRARY_SCRIPTS
   repair/segment/runner.py
   repair/segment/windows.py
   repair/terminology.py
+  repair/topology/__init__.py
+  repair/topology/barcodes.py
+  repair/topology/bars.py
   repair/tree/__init__.py
+  repair/tree/airway_tree.py
+  repair/tree/anatomy.py
   repair/tree/centerlines.py
+  repair/tree/corrections.py
+  repair/tree/ct_measures.py
+  repair/tree/labels.py
+  repair/tree/lung_labels.py
+  repair/tree/measures.py
+  repair/tree/priors.py
+  repair/tree/skeleton.py
+  repair/tree/walls.py
+  repair/treespace/__init__.py
+  repair/treespace/encoding.py
+  repair/treespace/geodesics.py
+  repair/treespace/kernels.py
+  repair/treespace/mean.py
+  repair/treespace/tree.py
   )
 
 set(LIBRARY_RESOURCES

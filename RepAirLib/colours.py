@@ -4,7 +4,3 @@ TREE, FRAGMENTS = "#6FE3E1", "#F5E94B"
 CLASSES = {"airway": "#2F6BFF", "obstruction": "#F07800", "parenchyma": "#D6307F"}
 DECISIONS = {"accepted": "#1FB85A", "rejected": "#2B2B2B"}
 MARK = "#FFFFFF"
-
-
-def rgb(colour: str) -> tuple[float, ...]:
-    return tuple(byte / 255 for byte in bytes.fromhex(colour[1:]))

@@ -6,7 +6,7 @@ import vtk
 
 from repair.gaps.curves import cross_planes, ring
 from repair.imaging.surface import Surface
-from RepAirLib import colours
+from repair.tree.anatomy import rgb
 from RepAirLib.nodes import polyDataOf
 
 _SIDES = 14
@@ -41,7 +41,7 @@ class Shape:
         self.node, self.display = slicer.vtkMRMLModelNode(), slicer.vtkMRMLModelDisplayNode()
         self.node.SetName(name)
         self.node.SetAndObservePolyData(vtk.vtkPolyData())
-        self.display.SetColor(colours.rgb(colour))
+        self.display.SetColor(rgb(colour))
         self.display.SetAmbient(0.3)
         self.display.SetDiffuse(0.7)
         self.display.SetBackfaceCulling(False)

@@ -14,6 +14,7 @@ from repair.imaging.volume import Volume, voxel_indices
 from repair.imaging.voxels import Voxels
 from repair.review.session import Review
 from repair.terminology import AIRWAY_FRAGMENT, TREE
+from repair.tree.anatomy import rgb
 from RepAirLib import colours
 from RepAirLib.nodes import affineOf, labelmapOf, polyDataOf, transformed
 
@@ -64,7 +65,7 @@ class Segments:
             for value, (segmentId, (name, colour, terminology)) in enumerate(_LOOKS.items(), 1):
                 segment = slicer.vtkSegment()
                 segment.SetName(name)
-                segment.SetColor(colours.rgb(colour))
+                segment.SetColor(rgb(colour))
                 segment.SetTag("TerminologyEntry", terminology)
                 segment.SetLabelValue(value)
                 segment.AddRepresentation(LABELMAP, labelmap)

@@ -9,6 +9,7 @@ import pytest
 from scipy import ndimage
 
 from repair import pipeline
+from repair.analysis import job
 from repair.case import read_case, read_links
 from repair.cli import main
 from repair.evaluation import evaluate
@@ -36,6 +37,7 @@ def test_the_demo_finds_the_phantoms_tree_and_plug_and_reports_json_lines(phanto
         "lungs",
         "segment",
         "repair",
+        "analyze",
         "write",
     ]
     assert events[-1]["event"] == "done"
@@ -144,14 +146,14 @@ def test_a_full_disk_leaves_the_earlier_case_whole(case_folder, full_disk, capsy
     before = contents(case_folder)
     with full_disk(20_000):
         assert main(["analyze", str(case_folder)]) == 1
-    assert "disk is probably full" in capsys.readouterr().err
+    assert "File too large" in capsys.readouterr().err
     assert contents(case_folder) == before
     assert len(list(case_folder.iterdir())) == len(before)
 
 
 def test_a_decision_made_while_analyze_runs_survives_it(case_folder, monkeypatch, refusal):
     decide(case_folder, "airway", "rejected")
-    monkeypatch.setattr(pipeline, "write_volume", lambda volume, path: decide(case_folder, "obstruction", "accepted"))
+    monkeypatch.setattr(job, "write_analysis", lambda analysis, path: decide(case_folder, "obstruction", "accepted"))
     assert "run it again" in refusal("analyze", case_folder)
     assert "accepted" in [link.decision for link in read_links(case_folder)]
 

@@ -16,6 +16,7 @@ import pytest
 import slicer
 from skimage.color import rgb2lab
 
+from repair.tree.anatomy import rgb
 from RepAirLib import colours
 
 ROOT = Path(__file__).parents[1]
@@ -98,7 +99,7 @@ def test_link_colours_stay_apart_in_each_kind_of_colour_blindness():
     tritan = [[1.256, -0.077, -0.179], [-0.078, 0.931, 0.148], [0.005, 0.691, 0.304]]
     used = [colours.TREE, colours.FRAGMENTS, *colours.CLASSES.values(), *colours.DECISIONS.values()]
     for vision in (np.eye(3), protan, deutan, tritan):
-        seen = rgb2lab((np.array(list(map(colours.rgb, used))) ** 2.2 @ np.transpose(vision)).clip(0, 1) ** (1 / 2.2))
+        seen = rgb2lab((np.array(list(map(rgb, used))) ** 2.2 @ np.transpose(vision)).clip(0, 1) ** (1 / 2.2))
         assert min(np.linalg.norm(a - b) for a, b in itertools.combinations(seen, 2)) > 18
 
 

@@ -158,7 +158,7 @@ def test_after_a_cancel_and_a_full_disk_at_either_stage_the_module_still_works(
     assert "disk is probably full" in panel.message.label.text
     launcher("ulimit -f 16")
     apply(user, panel)
-    assert "disk is probably full" in panel.message.label.text
+    assert "File too large" in panel.message.label.text
     user.wait(lambda: not leftovers(tmp_path), seconds=3)
     user.type(panel.options.python, "")
     apply(user, panel)

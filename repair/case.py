@@ -1,29 +1,39 @@
 """The case folder and its format. It needs only what Slicer bundles."""
 
+import io
 import json
 import math
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from repair.analysis.results import Analysis, parse_analysis
 from repair.errors import InputError
 from repair.gaps.edits import Edits
 from repair.gaps.link import DECISIONS, LABELS, Link
 from repair.imaging.files import read_mask, write_volume
+from repair.imaging.lungs import Boundary
 from repair.imaging.volume import Volume
+from repair.tree.corrections import Correction
+from repair.tree.ct_measures import CtMeasures
 
 FORMAT = 1
 MAX_LINK_RADIUS_MM = 25
-SOURCES = ("case.json", "initial.nii.gz", "links.json", "edits.json")  # all else follows from these
+OPTIONAL = ("edits.json", "corrections.json", "ct.json", "boundary.npz")
+SOURCES = ("case.json", "initial.nii.gz", "links.json", *OPTIONAL)  # all else follows from these
+ANALYSIS = ("centerline.json", "segments.seg.nrrd", "branches.csv", "metrics.json", "barcodes.json", "analysis.json")
 _PENDING = ".pending"  # a complete update whose files are being moved into place
+_REMOVAL = ".remove"  # in an update, an empty file with this suffix takes away the file of its name
 
 
 @dataclass(frozen=True)
@@ -37,13 +47,41 @@ class Case:
     provenance: dict[str, Any]
     warnings: list[str]
     edits: Edits = field(default_factory=Edits)
+    corrections: list[Correction] = field(default_factory=list)
+    ct_measures: CtMeasures | None = None
+    boundary: Boundary | None = None
+    analysis: Analysis | None = None
 
 
 def read_case(folder: Path) -> Case:
+    return replace(read_inputs(folder), airways=read_mask(folder / "airways.nii.gz"), analysis=read_analysis(folder))
+
+
+def read_inputs(folder: Path) -> Case:
+    """From the source files alone, with the initial mask standing in for the final one."""
     finish_update(folder)
     root, provenance, warnings = read_description(folder)
-    initial, airways = read_mask(folder / "initial.nii.gz"), read_mask(folder / "airways.nii.gz")
-    return Case(initial, airways, read_links(folder), root, provenance, warnings, read_edits(folder, initial.shape))
+    links, initial = read_links(folder), read_mask(folder / "initial.nii.gz")
+    optional = (
+        read_edits(folder, initial.shape),
+        read_corrections(folder),
+        _read_ct_measures(folder),
+        _read_boundary(folder),
+    )
+    return Case(initial, initial, links, root, provenance, warnings, *optional)
+
+
+def read_analysis(folder: Path) -> Analysis | None:
+    """`None` if the case has none, as after a decision in Slicer."""
+    finish_update(folder)
+    try:
+        return parse_analysis(
+            {name: (folder / name).read_bytes() for name in ANALYSIS if name.endswith((".json", ".csv"))}
+        )
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError, IndexError) as error:
+        raise InputError(f"the analysis in {folder} is damaged; `repair analyze` makes it anew") from error
 
 
 def read_sources(folder: Path) -> dict[str, bytes]:
@@ -76,6 +114,32 @@ def read_edits(folder: Path, shape: tuple[int, ...]) -> Edits:
         return Edits.from_runs(runs, shape)
 
 
+def read_corrections(folder: Path) -> list[Correction]:
+    if not (folder / "corrections.json").exists():
+        return []
+    with _reading(folder / "corrections.json") as content:
+        return [Correction(**entry) for entry in content["corrections"]]
+
+
+def _read_ct_measures(folder: Path) -> CtMeasures | None:
+    if not (folder / "ct.json").exists():
+        return None
+    with _reading(folder / "ct.json") as content:
+        sections = np.array(content["sections"], float).reshape(-1, 5)
+        return CtMeasures(float(content["lung_volume_ml"]), float(content["emphysema_share"]), sections)
+
+
+def _read_boundary(folder: Path) -> Boundary | None:
+    path = folder / "boundary.npz"
+    if not path.exists():
+        return None
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            return Boundary(str(arrays["kind"]), arrays["affine"].reshape(4, 4), arrays["indices"].reshape(-1, 3))
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} is damaged ({type(error).__name__})") from error
+
+
 def encode_links(links: list[Link]) -> bytes:
     """One link a line, so that people can edit the file."""
     lines = ",\n".join(link.as_json for link in links)
@@ -86,13 +150,40 @@ def encode_edits(edits: Edits) -> bytes:
     return json.dumps(edits.to_runs()).encode()
 
 
+def encode_corrections(corrections: list[Correction]) -> bytes:
+    return json.dumps({"corrections": [vars(correction) for correction in corrections]}, indent=1).encode()
+
+
+def encode_sources(case: Case) -> dict[str, bytes]:
+    """All but the initial mask."""
+    description = {
+        "format": FORMAT,
+        "root": case.root.tolist(),
+        "provenance": case.provenance,
+        "warnings": case.warnings,
+    }
+    files = {"case.json": (json.dumps(description, indent=2) + "\n").encode(), "links.json": encode_links(case.links)}
+    if case.edits:
+        files["edits.json"] = encode_edits(case.edits)
+    if case.corrections:
+        files["corrections.json"] = encode_corrections(case.corrections)
+    if measures := case.ct_measures:
+        rows = [[None if math.isnan(value) else value for value in row] for row in measures.sections.tolist()]
+        files["ct.json"] = json.dumps(vars(measures) | {"sections": rows}).encode()
+    if case.boundary:
+        np.savez_compressed(buffer := io.BytesIO(), **vars(case.boundary))
+        files["boundary.npz"] = buffer.getvalue()
+    return files
+
+
 def check_replaceable(folder: Path) -> None:
     """Refuse a destination that a new run must not write to: anything but nothing, or a case nobody has reviewed."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; a case is a folder")
     finish_update(folder)
     if (folder / "case.json").exists():
-        if any(link.decision for link in read_links(folder)) or (folder / "edits.json").exists():
+        edited = (folder / "edits.json").exists() or read_corrections(folder)
+        if edited or any(link.decision for link in read_links(folder)):
             raise InputError(
                 f"{folder} holds a reviewer's decisions or edits, which this would lose; choose another folder"
             )
@@ -100,33 +191,34 @@ def check_replaceable(folder: Path) -> None:
         raise InputError(f"{folder} is neither empty nor a case; choose another folder")
 
 
-def write_case(case: Case, folder: Path, extra_volumes: Mapping[str, Volume] | None = None) -> None:
-    """Write all of the case or none of it. Other files in the folder stay."""
-    description = {
-        "format": FORMAT,
-        "root": case.root.tolist(),
-        "provenance": case.provenance,
-        "warnings": case.warnings,
-    }
-    volumes = {"initial.nii.gz": case.initial, "airways.nii.gz": case.airways, **(extra_volumes or {})}
-    with update(folder) as staging:
-        for name, volume in volumes.items():
-            write_volume(volume, staging / name)
-        (staging / "links.json").write_bytes(encode_links(case.links))
-        if case.edits:
-            (staging / "edits.json").write_bytes(encode_edits(case.edits))
-        (staging / "case.json").write_text(json.dumps(description, indent=2) + "\n", encoding="utf-8")
+def write_case(case: Case, folder: Path) -> None:
+    """Write all of the case or none of it, without an analysis. Other files in the folder stay."""
+    with update(folder, (*OPTIONAL, *ANALYSIS)) as staging:
+        write_volume(case.initial, staging / "initial.nii.gz")
+        write_volume(case.airways, staging / "airways.nii.gz")
+        write_files(encode_sources(case), staging)
+
+
+def write_files(files: Mapping[str, bytes], folder: Path) -> None:
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
 
 
 @contextmanager
-def update(folder: Path) -> Iterator[Path]:
-    """A folder to fill. One rename commits it, and whoever opens the case next finishes what a kill interrupted."""
+def update(folder: Path, outdated: Iterable[str] = ()) -> Iterator[Path]:
+    """A folder to fill. One rename commits it, and whoever opens the case next finishes what a kill interrupted.
+
+    Files that are `outdated` go, unless they are written anew.
+    """
     finish_update(folder)
     home, committed = (folder, folder / _PENDING) if folder.exists() else (folder.parent, folder)
     staging = home / f".repair-{uuid.uuid4().hex[:8]}"
     staging.mkdir(parents=True)
     try:
         yield staging
+        for name in outdated:
+            if (folder / name).exists() and not (staging / name).exists():
+                (staging / f"{name}{_REMOVAL}").touch()
         for path in staging.iterdir():
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
@@ -141,7 +233,11 @@ def finish_update(folder: Path) -> None:
     with suppress(FileNotFoundError, NotADirectoryError):  # there is none, or another process is finishing it
         for path in list(pending.iterdir()):
             with suppress(FileNotFoundError):
-                path.replace(folder / path.name)
+                if path.suffix == _REMOVAL:
+                    (folder / path.stem).unlink(missing_ok=True)
+                    path.unlink()
+                else:
+                    path.replace(folder / path.name)
         pending.rmdir()
 
 

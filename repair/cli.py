@@ -17,6 +17,7 @@ from repair.progress import Steps, as_json_lines, on_terminal, print_event
 from repair.segment import catalog
 
 if TYPE_CHECKING:
+    from repair.analysis.job import AnalysisOptions
     from repair.case import Case
 
 _LISTENERS = {"text": on_terminal, "json": as_json_lines, "none": None}
@@ -62,8 +63,15 @@ def _parser() -> argparse.ArgumentParser:
         job.add_argument("--mirror", action="store_true", help="average mirrored windows; up to 8 times slower")
         job.add_argument("--lumen", metavar="LABEL", help="the model's lumen label, if its name does not tell")
 
-    analyze = command("analyze", _analyze, "rebuild a case's final mask from the decisions in its links.json")
-    analyze.add_argument("output", type=Path, metavar="CASE")
+    analyze = command("analyze", _analyze, "label, measure and describe the tree of a case, or of any airway mask")
+    analyze.add_argument("source", type=Path, metavar="CASE|MASK")
+    analyze.add_argument("-o", "--output", type=Path, metavar="CASE", help="the case folder to write for a mask")
+    analyze.add_argument("--ct", type=Path, metavar="SCAN", help="measure the walls and the lungs on this scan")
+    for job in (run, demo, analyze):
+        job.add_argument("--lobes", type=Path, metavar="FILE", help="a lobe map, for the cavity barcode")
+        job.add_argument(
+            "--cavity", default="approximate", choices=["approximate", "exact", "none"], help="exact can take minutes"
+        )
 
     evaluate = command("evaluate", _evaluate, "score a mask against a reference, as JSON")
     evaluate.add_argument("prediction", type=Path, metavar="PREDICTION")
@@ -87,29 +95,41 @@ def _run(arguments: argparse.Namespace) -> None:
     from repair import pipeline
 
     settings = pipeline.Settings(arguments.model, arguments.device, arguments.step, arguments.mirror, arguments.lumen)
-    listener = _LISTENERS[arguments.progress]
+    listener, options = _LISTENERS[arguments.progress], _analysis_options(arguments)
     if arguments.scan is None:
-        _summarise(pipeline.demo(arguments.output, settings, listener), arguments)
+        _summarise(pipeline.demo(arguments.output, settings, listener, options), arguments)
     else:
-        _summarise(pipeline.run(arguments.scan, arguments.output, arguments.mask, settings, listener), arguments)
+        _summarise(
+            pipeline.run(arguments.scan, arguments.output, arguments.mask, settings, listener, options), arguments
+        )
 
 
 def _analyze(arguments: argparse.Namespace) -> None:
     from repair import pipeline
 
-    _summarise(pipeline.analyze(arguments.output), arguments)
+    listener, options = _LISTENERS[arguments.progress], _analysis_options(arguments)
+    _summarise(pipeline.analyze(arguments.source, arguments.output, arguments.ct, listener, options), arguments)
+
+
+def _analysis_options(arguments: argparse.Namespace) -> AnalysisOptions:
+    from repair.analysis.job import AnalysisOptions
+
+    return AnalysisOptions(arguments.lobes, arguments.cavity)
 
 
 def _summarise(case: Case, arguments: argparse.Namespace) -> None:
     labels = Counter(link.label for link in case.links if link.first_choice)
-    applied = sum(link.applied for link in case.links)
+    assert case.analysis
+    applied, warnings = sum(link.applied for link in case.links), case.warnings + case.analysis.warnings
     if arguments.progress == "json":
-        print_event("done", links=labels, applied=applied, warnings=case.warnings)
+        print_event("done", links=labels, applied=applied, warnings=warnings)
         return
-    for warning in case.warnings:
+    for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
     proposed = ", ".join(f"{count} {label}" for label, count in sorted(labels.items())) or "none"
     print(f"Links proposed: {proposed}. Applied: {applied}. The tree is airways.nii.gz in the case folder.")
+    metrics, missing = case.analysis.metrics, ", ".join(case.analysis.labelling.missing) or "none"
+    print(f"{metrics['branch_count']} branches, {metrics['tree_length_mm']:.0f} mm. Bronchi not found: {missing}.")
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:

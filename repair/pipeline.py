@@ -6,18 +6,20 @@ import hashlib
 import platform
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from repair import __version__
-from repair.case import Case, check_replaceable, encode_links, read_case, read_sources, update, write_case
+from repair.analysis.job import AnalysisOptions, analyse_and_write
+from repair.case import Case, check_replaceable, read_inputs, read_sources
 from repair.errors import InputError
 from repair.gaps.assembly import apply_links
+from repair.gaps.corners import corner_links
 from repair.gaps.pieces import Pieces
 from repair.imaging.chest import Chest, find_chest
-from repair.imaging.files import Scan, read_mask, read_scan, write_volume
+from repair.imaging.files import Scan, as_stored, read_mask, read_scan
 from repair.imaging.volume import LPS, Volume
 from repair.phantom import make_phantom
 from repair.progress import Listener, Steps
@@ -44,7 +46,7 @@ class Settings:
             raise InputError(f"expected a step from 0.1 to 1, got {self.step}")
 
 
-DEFAULTS = Settings()
+DEFAULTS, USUAL_ANALYSIS = Settings(), AnalysisOptions()
 
 
 def run(
@@ -53,31 +55,62 @@ def run(
     mask: str | Path | None = None,
     settings: Settings = DEFAULTS,
     listener: Listener | None = None,
+    options: AnalysisOptions = USUAL_ANALYSIS,
 ) -> Case:
-    """Segment `scan`, or take `mask` as its segmentation; repair the gaps; and write the case to `output`."""
-    return _run(lambda: read_scan(Path(scan)), Path(output), None if mask is None else Path(mask), settings, listener)
-
-
-def demo(output: str | Path, settings: Settings = DEFAULTS, listener: Listener | None = None) -> Case:
-    """`run` on a generated phantom, whose CT is kept in the case as phantom.nii.gz."""
+    """Segment `scan`, or take `mask` as its segmentation; repair and analyse it; and write the case to `output`."""
     return _run(
-        lambda: Scan(make_phantom().ct, []), Path(output), None, settings, listener, keep_ct_as="phantom.nii.gz"
+        lambda: read_scan(Path(scan)), Path(output), None if mask is None else Path(mask), settings, listener, options
     )
 
 
-def analyze(folder: str | Path) -> Case:
-    """Rebuild a case's final mask from its decisions and edits."""
-    folder = Path(folder)
-    sources = read_sources(folder)
-    case = read_case(folder)
-    airways, links = apply_links(Pieces(case.initial), case.root, case.links, case.edits)
-    with update(folder) as staging:
-        write_volume(airways, staging / "airways.nii.gz")
-        if links != case.links:
-            (staging / "links.json").write_bytes(encode_links(links))
-        if read_sources(folder) != sources:
-            raise InputError(f"the review of {folder} went on while this ran, so nothing was written; run it again")
-    return replace(case, airways=airways, links=links)
+def demo(
+    output: str | Path,
+    settings: Settings = DEFAULTS,
+    listener: Listener | None = None,
+    options: AnalysisOptions = USUAL_ANALYSIS,
+) -> Case:
+    """`run` on a generated phantom, whose CT is kept in the case as phantom.nii.gz."""
+    return _run(lambda: Scan(make_phantom().ct, []), Path(output), None, settings, listener, options, "phantom.nii.gz")
+
+
+def analyze(
+    source: str | Path,
+    output: str | Path | None = None,
+    scan: str | Path | None = None,
+    listener: Listener | None = None,
+    options: AnalysisOptions = USUAL_ANALYSIS,
+) -> Case:
+    """Recompute all that follows from a case's review; or, with an `output`, make a case of a mask as it is.
+
+    With a `scan`, the walls and the lungs are measured on it.
+    """
+    source, steps = Path(source), Steps(listener)
+    if not source.exists():
+        raise InputError(f"{source} does not exist")
+    if source.is_dir() == (output is not None):
+        raise InputError(
+            "a case is analysed in its own folder: leave out -o"
+            if output
+            else "a mask needs a folder for its case: add -o CASE"
+        )
+    with steps.step("read"):
+        if output is None:
+            folder, sources, case = source, read_sources(source), read_inputs(source)
+        else:
+            check_replaceable(folder := Path(output))
+            sources, case = None, _case_of_mask(read_mask(source))
+        ct = read_scan(Path(scan)).ct if scan else None
+    return analyse_and_write(case, folder, sources, (ct, find_chest(ct)) if ct else None, options, steps)
+
+
+def _case_of_mask(mask: Volume) -> Case:
+    root, links = corner_links(Pieces(as_stored(mask)))
+    return Case(mask, mask, links, root, {"model": None, "settings": {}, "versions": _versions()}, [])
+
+
+def _versions(*packages: str) -> dict[str, str]:
+    installed = {name: version(name) for name in ("numpy", "scipy", "SimpleITK", "gudhi", *packages)}
+    return {"repair": __version__, "python": platform.python_version(), **installed}
 
 
 def _run(
@@ -86,6 +119,7 @@ def _run(
     mask: Path | None,
     settings: Settings,
     listener: Listener | None,
+    options: AnalysisOptions,
     keep_ct_as: str | None = None,
 ) -> Case:
     check_replaceable(output)
@@ -125,18 +159,15 @@ def _run(
         )
     warnings += _warnings(ct, missed)
 
-    packages = {name: version(name) for name in ("numpy", "scipy", "SimpleITK", "torch", "nnunetv2")}
     provenance |= {
-        "versions": {"repair": __version__, "python": platform.python_version(), **packages},
+        "versions": _versions("torch", "nnunetv2"),
         "gap_classifier_sha256": hashlib.sha256(WEIGHTS.read_bytes()).hexdigest(),
-        "seconds": dict(steps.seconds),
     }
-    with steps.step("write"):
-        initial, airways = (scan.ct.with_array(volume.oriented(scan.ct.affine).array) for volume in (initial, airways))
-        case = Case(initial, airways, links, root, provenance, warnings)
-        check_replaceable(output)  # someone may have begun a review while this ran
-        write_case(case, output, {keep_ct_as: scan.ct} if keep_ct_as else None)
-    return case
+    initial = scan.ct.with_array(initial.oriented(scan.ct.affine).array)
+    case = Case(initial, initial, links, root, provenance, warnings)
+    return analyse_and_write(
+        case, output, None, (ct, chest), options, steps, {keep_ct_as: scan.ct} if keep_ct_as else {}
+    )
 
 
 def _load_model(folder: Path | None, lumen: str | None) -> Model | None:

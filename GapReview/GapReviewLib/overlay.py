@@ -10,6 +10,7 @@ from repair.gaps.curves import evenly_spaced, smoothed, unit
 from repair.gaps.link import Link
 from repair.imaging.surface import Surface
 from repair.review.evidence import clearest_direction, view_planes
+from repair.tree.anatomy import rgb
 from RepAirLib import colours, views
 from RepAirLib.case import SceneCase
 from RepAirLib.drawing import Shape, joined, tubes
@@ -74,7 +75,7 @@ class Overlay:
             along = 0.3 * unit(np.gradient(path, axis=0))
             sleeve = [tubes(path[None], np.array(radius))]
             ends = [tubes(np.stack([path - along, path + along], axis=1)[[0, -1]], np.array(radius + 0.3))]
-            self.shapes["selected"].display.SetColor(colours.rgb(_COLOURS[link.decision or link.label]))
+            self.shapes["selected"].display.SetColor(rgb(_COLOURS[link.decision or link.label]))
         self.shapes["selected"].show(joined(sleeve), self._case.segments.placement)
         self.shapes["ends"].show(joined(ends), self._case.segments.placement)
         self.show(self._links)

@@ -24,8 +24,9 @@ _STEPS = {
     "copy": ("Handing over the CT", 0.0, 0.05),
     "read": ("Reading the CT", 0.05, 0.1),
     "lungs": ("Finding the lungs", 0.1, 0.15),
-    "segment": ("Segmenting the airways", 0.15, 0.8),
-    "repair": ("Proposing links across gaps", 0.8, 0.88),
+    "segment": ("Segmenting the airways", 0.15, 0.7),
+    "repair": ("Proposing links across gaps", 0.7, 0.76),
+    "analyze": ("Measuring the tree", 0.76, 0.88),
     "write": ("Saving the case", 0.88, 0.93),
     "open": ("Opening the case", 0.93, 1.0),
 }

@@ -26,7 +26,7 @@ def bridge(link: Link, pieces: Pieces) -> np.ndarray:
     low, high = spine.min(axis=0) - reach, spine.max(axis=0) + reach + 1
     box = np.indices(high - low).reshape(3, -1).T + low
     # Lifted into a fourth dimension by how much thinner they are, balls of any radius become balls of the widest.
-    lifted = KDTree(np.column_stack([centres, np.sqrt(widths.max() ** 2 - widths**2)]))
+    lifted = KDTree(np.column_stack([centres, np.sqrt((widths**2).max() - widths**2)]))
     distances = lifted.query(np.pad(grid.to_ras(box), ((0, 0), (0, 1))), distance_upper_bound=widths.max())[0]
     chosen = np.concatenate([spine, box[np.isfinite(distances)]])
     chosen = np.rint(own_grid.to_index(grid.to_ras(chosen))).astype(int)

@@ -45,7 +45,7 @@ class Chest:
 
 def find_chest(ct: Volume) -> Chest:
     """Raises `InputError` when the scan shows no lungs or no trachea."""
-    coarse = _block_means(ct.oriented(LPS))
+    coarse = block_means(ct.oriented(LPS))
     air = _air_in_body(coarse)
     pockets, _ = ndimage.label(air)
     pocket_ml = _sizes(pockets) * coarse.voxel_mm3 / 1000
@@ -61,7 +61,8 @@ def find_chest(ct: Volume) -> Chest:
     return Chest(*map(coarse.with_array, (lungs, trachea, region)))
 
 
-def _block_means(ct: Volume) -> Volume:
+def block_means(ct: Volume) -> Volume:
+    """On the grid of a `Chest`."""
     factors = np.maximum(np.rint(GRID_MM / ct.spacing), 1).astype(int)
     array = ct.array
     for axis, factor in enumerate(factors):

@@ -1,8 +1,10 @@
 """Reading and writing volumes. This is the only place where ITK's LPS meets RepAir's RAS."""
 
 import gzip
+import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
@@ -50,14 +52,29 @@ def read_mask(path: Path) -> Volume:
     return Volume(sitk.GetArrayViewFromImage(image) > 0.5, _affine(image))
 
 
-def write_volume(volume: Volume, path: Path) -> None:
-    """Only voxels and geometry are written, so nothing from a source header travels with them."""
+def read_labels(path: Path) -> Volume:
+    with _reading(path):
+        image = _read_file(path)
+    return Volume(sitk.GetArrayFromImage(image), _affine(image))
+
+
+def as_stored(volume: Volume) -> Volume:
+    """With the affine that it will have when read back from NIfTI, which rounds it. Ties then break the same way."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_volume(volume.with_array(np.zeros((2, 2, 2), bool)), Path(folder) / "grid.nii")
+        return Volume(volume.array, read_mask(Path(folder) / "grid.nii").affine)
+
+
+def write_volume(volume: Volume, path: Path, header: Mapping[str, str] | None = None) -> None:
+    """Only voxels, geometry and `header` are written, so nothing from a source header travels with them."""
     array = volume.array.view(np.uint8) if volume.array.dtype == bool else volume.array
     image = sitk.GetImageFromArray(array)
     lps, spacing = _FLIP_LPS_RAS @ volume.affine, volume.spacing[::-1]
     image.SetSpacing(spacing.tolist())
     image.SetOrigin(lps[:3, 3].tolist())
     image.SetDirection((lps[:3, :3] / spacing).ravel().tolist())
+    for key, value in (header or {}).items():
+        image.SetMetaData(key, value)
     try:
         sitk.WriteImage(image, str(path), useCompression=True, compressionLevel=1)
     except RuntimeError as error:
@@ -81,11 +98,14 @@ def _read_file(path: Path) -> sitk.Image:
     check_size(size)
     if reader.GetNumberOfComponents() > 1:
         raise InputError(f"expected one value a voxel, but {path} has {reader.GetNumberOfComponents()}")
+    nifti_bytes = 0
     if reader.HasMetaDataKey("nifti_type") and reader.GetMetaData("nifti_type") == "1":
-        _check_whole(
-            path, int(float(reader.GetMetaData("vox_offset"))) + prod(size) * int(reader.GetMetaData("bitpix")) // 8
-        )
-    image = reader.Execute()
+        nifti_bytes = int(float(reader.GetMetaData("vox_offset"))) + prod(size) * int(reader.GetMetaData("bitpix")) // 8
+    with ThreadPoolExecutor(1) as background:
+        reading = background.submit(reader.Execute)
+        if nifti_bytes:
+            _check_whole(path, nifti_bytes)
+        image = reading.result()
     return image[(slice(None),) * 3 + (0,) * (len(size) - 3)] if len(size) > 3 else image
 
 

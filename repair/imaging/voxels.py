@@ -26,6 +26,7 @@ class Voxels:
         self._strides = np.array([rows * columns, columns, 1])
         self._keys, first = np.unique(indices @ self._strides, return_index=True)
         self.indices = indices[first]
+        self._faces: dict[int, np.ndarray] = {}
 
     @classmethod
     def of(cls, mask: Volume) -> Voxels:
@@ -50,6 +51,10 @@ class Voxels:
     def subset(self, chosen: np.ndarray) -> Voxels:
         return Voxels(self.grid, self.indices[chosen])
 
+    def oriented(self, directions: np.ndarray) -> Voxels:
+        grid = self.grid.oriented(directions)
+        return Voxels(grid, np.rint(grid.to_index(self.points)).astype(int))
+
     def to_mask(self) -> Volume:
         array = np.zeros(self.grid.shape, bool)
         array[tuple(self.indices.T)] = True
@@ -65,7 +70,11 @@ class Voxels:
 
     def neighbours(self, offset: np.ndarray) -> np.ndarray:
         """For each voxel, the position of the one at `offset` from it, or -1."""
-        return self._find_keys(self._keys + offset @ self._strides)
+        step = int(offset @ self._strides)
+        found = self._faces[step] if step in self._faces else self._find_keys(self._keys + step)
+        if np.abs(offset).sum() == 1:
+            self._faces[step] = found
+        return found
 
     def edges(self, neighbourhood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The two positions of each pair of neighbours, once."""
@@ -88,6 +97,20 @@ class Voxels:
         """The unset voxels that share a face with a set one."""
         outside = [self.indices[self.neighbours(offset) < 0] + offset for offset in (*FACES, *-FACES)]
         return Voxels(self.grid, np.concatenate(outside))
+
+    def depths(self) -> np.ndarray:
+        """Millimetres from each voxel to the nearest unset one: an exact distance transform, one axis at a time."""
+        squares = np.full(len(self), np.inf)
+        for face, spacing in zip(FACES, self.grid.spacing, strict=True):
+            before = np.append(squares, 0.0)
+            for step in (self.neighbours(face), self.neighbours(-face)):
+                active, reached, steps = np.arange(len(self)), step, 1
+                while len(active):
+                    squares[active] = best = np.minimum(squares[active], before[reached] + (steps * spacing) ** 2)
+                    steps += 1
+                    going = (reached >= 0) & (best > (steps * spacing) ** 2)
+                    active, reached = active[going], step[reached[going]]
+        return np.sqrt(squares)
 
     def _find_keys(self, keys: np.ndarray) -> np.ndarray:
         if not len(self):

@@ -13,11 +13,12 @@ from repair.errors import InputError
 from repair.gaps.edits import Edits
 from repair.gaps.link import Link
 from repair.gaps.pieces import Pieces
-from repair.imaging.files import read_mask, write_volume
+from repair.imaging.files import write_volume
 from repair.imaging.voxels import Voxels
 from repair.review.session import Review
 
 Files = Mapping[str, bytes]
+_REVIEWED = ("links.json", "edits.json")
 
 
 class Store:
@@ -30,18 +31,18 @@ class Store:
     def __init__(self, sources: Files, folder: Path, spare_home: Path, spare_prefix: str) -> None:
         with tempfile.TemporaryDirectory() as temporary:
             copy = Path(temporary)
-            for name in set(case.SOURCES) & set(sources):
-                (copy / name).write_bytes(sources[name])
+            case.write_files({name: sources[name] for name in case.SOURCES if name in sources}, copy)
             try:
-                root, self.provenance, self.warnings = case.read_description(copy)
-                links, mask = case.read_links(copy), read_mask(copy / "initial.nii.gz")
-                edits = case.read_edits(copy, mask.shape)
+                read = case.read_inputs(copy)
             except InputError as error:
                 raise InputError(str(error).replace(temporary, str(folder))) from error
-        grid = mask.with_array(np.broadcast_to(np.False_, mask.shape))  # the review needs no dense array
-        self.review = Review(Pieces(Voxels(grid, Pieces(mask).voxels.indices)), root, links, edits)
-        self._fixed = {name: sources[name] for name in ("case.json", "initial.nii.gz")}
-        self._identity = _identity(sources, links)
+        grid = read.initial.with_array(np.broadcast_to(np.False_, read.initial.shape))  # no dense array is needed
+        self.review = Review(
+            Pieces(Voxels(grid, Pieces(read.initial).voxels.indices)), read.root, read.links, read.edits
+        )
+        self.provenance, self.warnings = read.provenance, read.warnings
+        self._fixed = {name: data for name, data in sources.items() if name in case.SOURCES and name not in _REVIEWED}
+        self._identity = _identity(sources, read.links)
         self.folder, self.spare = folder, spare_home / f"{spare_prefix}_{self._identity[:12]}"
         self._seen: dict[Path, Files] = {}
 
@@ -80,7 +81,7 @@ class Store:
             self._write(folder, files)
         else:
             case.check_replaceable(folder)
-            _put(folder, {**self.sources(), **files})
+            _put(folder, {**self.sources(), **files}, (*case.OPTIONAL, *case.ANALYSIS))
 
     def _take_from(self, folder: Path) -> int:
         found, seen = case.read_sources(folder), self._seen.get(folder, {})
@@ -98,6 +99,11 @@ class Store:
                     np.union1d(np.setdiff1d(ours.erased, theirs.painted), theirs.erased),
                 )
             )
+        self._fixed = (
+            {name: data for name, data in found.items() if name not in _REVIEWED}
+            if folder == self.folder
+            else self._fixed
+        )
         self._seen[folder] = found
         return changed
 
@@ -112,7 +118,7 @@ class Store:
             sources = {"edits.json": case.encode_edits(Edits()), **sources}
         changed = {name: data for name, data in sources.items() if name not in self._fixed and data != seen.get(name)}
         if files or changed:
-            _put(folder, files | changed)
+            _put(folder, files | changed, case.ANALYSIS if changed else ())
         self._seen[folder] = {**seen, **changed}
 
 
@@ -124,10 +130,9 @@ def tree_file(tree: Voxels) -> Files:
         return {path.name: path.read_bytes()}
 
 
-def _put(folder: Path, files: Files) -> None:
-    with case.update(folder) as staging:
-        for name, data in files.items():
-            (staging / name).write_bytes(data)
+def _put(folder: Path, files: Files, outdated: tuple[str, ...] = ()) -> None:
+    with case.update(folder, outdated) as staging:
+        case.write_files(files, staging)
 
 
 def _identity(sources: Files, links: list[Link]) -> str:

@@ -16,6 +16,8 @@ from scipy.spatial import KDTree
 
 from repair.imaging.voxels import ALL_NEIGHBOURS, Voxels, best_of_each, components
 
+_CAVITY_VOXELS = 8  # the depth to which cavities are filled
+
 
 @dataclass(frozen=True)
 class Centerlines:
@@ -120,20 +122,24 @@ def trace_centerlines(voxels: Voxels) -> Centerlines:
 
 def _depth(voxels: Voxels, pieces: np.ndarray) -> np.ndarray:
     """Millimetres from each voxel to the outside. Cavities do not count as outside."""
-    shell = voxels.shell()
-    surfaces = shell.pieces(ALL_NEIGHBOURS)
-    lowest = voxels.indices[np.unique(pieces, return_index=True)[1]]
-    outer = np.isin(surfaces, surfaces[shell.find(lowest - [1, 0, 0])])
-    return KDTree(shell.points[outer], balanced_tree=False).query(voxels.points, workers=-1)[0]
+    filled, lowest = voxels, voxels.indices[np.unique(pieces, return_index=True)[1]]
+    for _ in range(_CAVITY_VOXELS):
+        shell = filled.shell()
+        surfaces, below = shell.pieces(ALL_NEIGHBOURS), shell.find(lowest - [1, 0, 0])
+        inner = ~np.isin(surfaces, surfaces[below[below >= 0]])
+        if not inner.any():
+            break
+        filled = Voxels(voxels.grid, np.concatenate([filled.indices, shell.indices[inner]]))
+    return filled.depths() if filled is voxels else filled.depths()[filled.find(voxels.indices)]
 
 
 def _medial_paths(voxels: Voxels, pieces: np.ndarray, depth: np.ndarray, roots: np.ndarray) -> np.ndarray:
     """Each voxel's next step to its piece's root, or -1."""
-    first, second = voxels.edges(ALL_NEIGHBOURS)
-    first, second = (side[pieces[first] == pieces[second]] for side in (first, second))
-    toll = depth**-3.0
-    cost = np.linalg.norm(voxels.points[first] - voxels.points[second], axis=1) * (toll[first] + toll[second])
-    graph = sparse.csr_matrix((cost, (first, second)), shape=(len(voxels),) * 2)
+    others = np.stack([voxels.neighbours(offset) for offset in ALL_NEIGHBOURS], axis=1).astype(np.int32)
+    joined, toll = (others >= 0) & (pieces[others] == pieces[:, None]), depth**-3.0
+    cost = np.linalg.norm(ALL_NEIGHBOURS * voxels.grid.spacing, axis=1) * (toll[:, None] + toll[others])
+    rows = np.append(0, joined.sum(axis=1).cumsum())
+    graph = sparse.csr_matrix((cost[joined], others[joined], rows), shape=(len(voxels),) * 2)
     return np.maximum(dijkstra(graph, directed=False, indices=roots, min_only=True, return_predecessors=True)[1], -1)
 
 
@@ -165,7 +171,11 @@ def _cover(
         while not on_line[steps[-1]]:
             steps.append(towards_root[steps[-1]])
         path, fork = np.array(steps[:-1]), steps[-1]
-        for ball in lookup.query_ball_point(apart[steps[::2]], 1.25 * depth[steps[::2]] + 1.2, return_sorted=False):
+        centres = np.array(steps)
+        # Balls a millimetre, or a third of a radius, apart cover as much as one at every voxel.
+        pace = np.minimum(np.abs(np.diff(distance[centres], prepend=np.inf)) / np.maximum(depth[centres] / 3, 1), 1)
+        centres = centres[np.diff(np.floor(pace.cumsum() + 1e-9), prepend=0) > 0]
+        for ball in lookup.query_ball_point(apart[centres], 1.25 * depth[centres] + 1.2, return_sorted=False):
             covered[ball] = True
 
         # The last stretch runs off the axis into a corner of the lumen's end: stop where a ball reaches the tip.

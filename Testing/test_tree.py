@@ -1,0 +1,220 @@
+import re
+
+import numpy as np
+import pytest
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+from benchmarks import analysis as measured
+from benchmarks import labels as checked
+from repair.gaps.curves import unit
+from repair.imaging.files import read_mask
+from repair.imaging.volume import Volume, bounding_box
+from repair.imaging.voxels import Voxels
+from repair.phantom import Tube, paint
+from repair.tree.airway_tree import AirwayTree
+from repair.tree.anatomy import LOBES, SEGMENTS
+from repair.tree.corrections import Correction
+from repair.tree.labels import label_tree
+from repair.tree.measures import Branch, measure_branches, pi10
+from repair.tree.priors import LEFT, RIGHT
+from repair.tree.skeleton import trace_tree
+from repair.treespace import distance
+from repair.treespace.encoding import LEAVES, curves_of, encode, restricted
+from training.data import DATA
+
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the public masks are not in ../shared/data")
+NO_SECTIONS = np.zeros((0, 5))
+USUAL = {"R": (((1, 2), 3), ((4, 5), (6, (7, (8, (9, 10)))))), "L": ((((1, 2), 3), (4, 5)), (6, (8, (9, 10))))}
+
+
+def textbook_tree(groups=USUAL, seed=0):
+    """A tree with these groupings, each segment forking twice more. Gives each point's true segment too."""
+    rng, points, parents, radii, names = (
+        np.random.default_rng(seed),
+        [[0, 10, 100.0], [0, 0, 0]],
+        [-1, 0],
+        [8, 8],
+        ["", ""],
+    )
+
+    def grow(parent, point, radius, name=""):
+        points.append(point), parents.append(parent), radii.append(radius), names.append(name)
+        return len(points) - 1
+
+    def twigs(parent, heading, radius, name, depth):
+        tip = grow(parent, points[parent] + 15 * unit(heading), radius, name)
+        aside = 0.5 * unit(np.cross(heading, rng.normal(size=3)))
+        for sign in (1, -1) * (depth > 0):
+            twigs(tip, unit(heading) + sign * aside, 0.75 * radius, name, depth - 1)
+
+    def trunk(parent, group, lung):
+        rows = lung.segments[np.array(re.findall(r"\d+", str(group)), int) - 1]
+        radius = 5 * rows[:, 6].sum() ** (1 / 3) * 1.1
+        if isinstance(group, int):
+            twigs(parent, rows[0, 3:6] * lung.mirror + rng.normal(0, 0.12, 3), radius, f"{lung.side}{group}", 2)
+            return
+        place = rows[np.linalg.norm(rows[:, :3], axis=1).argmin(), :3] * (1 - 0.03 * (len(rows) - 2))
+        fork = grow(parent, (place + rng.normal(0, 1.5, 3)) * lung.mirror, radius)
+        for part in group:
+            trunk(fork, part, lung)
+
+    for lung in (RIGHT, LEFT):
+        if lung.side in groups:
+            trunk(1, groups[lung.side], lung)
+    points, radii = np.array(points), np.array(radii, float)
+    tree = AirwayTree.ordered(points, np.array(parents), radii).resampled(1)
+    tips = {name: points[index] for index, name in enumerate(names) if name}
+    return tree, {name: int(np.linalg.norm(tree.points - tip, axis=1).argmin()) for name, tip in tips.items()}
+
+
+def found(tree, tips, corrections=()):
+    labelling = label_tree(tree, corrections)
+    return labelling, {name: labelling.labels[tree.branch_of[tip]] for name, tip in tips.items()}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_sparse_distance_transform_is_scipys(seed):
+    mask = Volume(
+        np.pad(ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(14, 20, 24)), 2) > 0, 1),
+        np.diag([0.6, 0.9, 2, 1]),
+    )
+    assert np.allclose(Voxels.of(mask).depths(), ndimage.distance_transform_edt(mask.array, mask.spacing)[mask.array])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_rough_fork_on_any_grid_gives_three_branches_with_its_lengths_calibres_and_angles(seed):
+    rng = np.random.default_rng(seed)
+    affine = np.diag([0.6, 0.6, rng.choice([0.5, 1.0]), 1])
+    affine[:3, :3] = Rotation.random(rng=rng).as_matrix() @ affine[:3, :3]
+    shape = (110 / np.linalg.norm(affine[:3, 2::-1], axis=0)).astype(int)
+    affine[:3, 3] = -affine[:3, :3] @ (shape[::-1] / 2)
+    mask, fork = Volume(np.zeros(shape, bool), affine), np.zeros(3)
+    paint(mask, Tube(np.array([0, 0, 45.0]), fork, 5), True)
+    for sign, radius in ((1, 3.5), (-1, 2.0)):
+        paint(mask, Tube(fork, 40 * np.array([sign * np.sin(0.7), 0, -np.cos(0.7)]), radius), True)
+    for height in (15, 25, 35):  # bumps on the wall, and a hole in the lumen
+        paint(mask, Tube(*[np.array([5, 0, height])] + [np.array([5.8, 0, height])], 1), True)
+    paint(mask, Tube(np.array([0, 0, 20.0]), np.array([0, 0, 21.0]), 0.8), False)
+
+    tree, owners = trace_tree(Voxels.of(mask))
+    trachea, *bronchi = measure_branches(tree, label_tree(tree), NO_SECTIONS)
+    right, left = sorted(bronchi, key=lambda branch: -branch.r_mm)
+    assert [(b.label, b.generation) for b in (trachea, right, left)] == [("Trachea", 0), ("RMB", 1), ("LMB", 1)]
+    assert [b.diameter_mm for b in (trachea, right, left)] == pytest.approx([10, 7, 4], abs=0.3)
+    assert [b.length_mm for b in (trachea, right, left)] == pytest.approx([45, 40, 40], abs=4.5)
+    assert [b.angle_deg for b in bronchi] == pytest.approx([40, 40], abs=15)
+    assert max(b.tortuosity for b in bronchi) < 1.02 and max(abs(b.taper_mm_per_mm) for b in bronchi) < 0.02
+    assert np.median(np.abs(tree.points[:, 1])) < 0.06
+    assert np.abs(tree.steps_mm[1:] - 1).max() < 0.1
+    assert (tree.parents < np.arange(len(tree.points))).all() and owners.max() < len(tree.points)
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        {},
+        {"R": ((1, (2, 3)), ((4, 5), (6, (7, ((8, 9), 10)))))},
+        {"R": ((1, 2, 3), ((4, 5), 6, (8, 9, 10)))},
+        {"L": (((1, 2), (3, (4, 5))), (6, (8, (9, 10))))},
+        {"R": ((4, 5), (6, (7, (8, (9, 10)))))},
+        {"R": (((1, 2), 3), (6, (7, (8, (9, 10)))))},
+        {"L": (((1, 2), 3), (4, 5))},
+        {"L": None},
+        {"R": None},
+    ],
+    ids=[
+        "usual",
+        "other pairs",
+        "trifurcations, no R7",
+        "L3 with the lingula",
+        "no RUL",
+        "no RML",
+        "no LLL",
+        "no left lung",
+        "no right lung",
+    ],
+)
+def test_variants_are_labelled_and_what_is_absent_is_not_invented(variant):
+    tree, tips = textbook_tree({side: groups for side, groups in (USUAL | variant).items() if groups})
+    labelling, labels = found(tree, tips)
+    assert labels == {name: name for name in tips}
+    assert {name for name in labelling.missing if name in SEGMENTS} == set(SEGMENTS) - set(tips)
+    assert all((lobe in labelling.missing) == set(tips).isdisjoint(own) for lobe, own in LOBES.items())
+    assert all(0.3 < confidence <= 1 for confidence in labelling.confidences.values())
+
+
+def test_a_correction_holds_and_the_other_labels_give_way():
+    tree, tips = textbook_tree()
+    labelling, labels = found(
+        tree, tips, [Correction(tree.points[tips["R4"]].tolist(), "R5"), Correction([900, 0, 0], "L1")]
+    )
+    assert labels["R4"] == "R5" != labels["R5"]
+    assert labelling.confidences["R5"] == 1
+    assert all(label == name for name, label in labels.items() if name not in ("R4", "R5"))
+    assert "corrected to L1 is not in the tree" in labelling.warnings[0]
+
+
+def test_a_mirrored_tree_is_noticed():
+    tree, _ = textbook_tree()
+    assert not label_tree(tree).warnings
+    assert (
+        "swap left and right" in label_tree(AirwayTree(tree.points * [-1, 1, 1], tree.parents, tree.radii)).warnings[0]
+    )
+
+
+def test_the_encoding_has_the_papers_leaves_and_leads_back_to_the_tree():
+    tree, _ = textbook_tree()
+    labelling = label_tree(tree)
+    encoded = encode(tree, labelling)
+    assert set(encoded.leaves) == set(LEAVES) and encoded.vectors.shape == (34, 15)
+    for name in LEAVES:
+        end = tree.points[tree.stops[labelling.bronchi[name]] - 1] - tree.points[labelling.carina]
+        assert curves_of(encoded)[frozenset([name])][-1] == pytest.approx(end, abs=0.01)
+    without = tree.subset(np.array(labelling.labels)[tree.branch_of] != "R6")
+    assert distance(encode(without, label_tree(without)), restricted(encoded, set(LEAVES) - {"R6"})) < 2
+
+
+@pytest.mark.parametrize("scanner", measured.SCANNERS)
+@pytest.mark.parametrize(("lumen", "wall"), [(2, 0.7), (3.5, 1.0), (8, 1.6)])
+def test_a_scanned_tube_gives_its_lumen_and_wall(scanner, lumen, wall):
+    branch = measured.scanned_tube(lumen, wall, scanner, np.random.default_rng(1))
+    assert branch.diameter_mm == pytest.approx(lumen, abs=0.3)
+    if lumen > 2 or branch.wall_thickness_mm:
+        assert branch.wall_thickness_mm == pytest.approx(wall, abs=0.2)
+        assert branch.wall_area_percent == pytest.approx(100 * (1 - (lumen / (lumen + 2 * wall)) ** 2), abs=6)
+
+
+def test_a_tube_too_small_to_resolve_has_no_wall():
+    branch = measured.scanned_tube(1.6, 0.5, "1.25 mm slices, soft", np.random.default_rng(0))
+    assert branch.wall_thickness_mm is branch.wall_area_percent is None
+
+
+def test_pi10_is_read_off_the_line():
+    perimeters = np.array([7, 9, 12, 15, 19, 40])
+    areas, radii = (1 + 0.2 * np.minimum(perimeters, 20)) ** 2, perimeters / 2 / np.pi
+    walls, blank = np.sqrt(radii**2 + areas / np.pi) - radii, dict.fromkeys(Branch.__annotations__)
+    rows = [Branch(**blank | {"diameter_mm": 2 * r, "wall_thickness_mm": t}) for r, t in zip(radii, walls, strict=True)]
+    assert pi10(rows) == pytest.approx(3)
+    assert pi10(rows[2:]) is None
+
+
+@needs_data
+def test_two_teams_masks_of_one_scan_get_the_same_labels():
+    trees = [checked.traced(read_mask(DATA / "trees" / f"ATM-384_{team}.nii.gz")) for team in ("timi", "neu204")]
+    verdicts = checked.segments_agreeing(*trees)
+    assert set(LEAVES) <= set(verdicts)
+    assert np.mean(list(verdicts.values())) >= 0.94
+
+
+@needs_data
+@pytest.mark.parametrize("name", ["284002", "647742", "787179"])
+def test_lobar_labels_agree_with_a_lobe_map(name):
+    assert checked.lobes_agreeing(*checked.lobe_map(DATA / "lobes" / f"{name}.nrrd")) == list(LOBES)
+
+
+@needs_data
+def test_thicker_slices_move_the_measures_by_under_a_tenth():
+    mask = read_mask(DATA / "trees" / "ATM-224_YangLab.nii.gz")
+    mask = mask.crop(bounding_box(mask.array, 2))
+    assert measured.shape_measures(measured.thicker(mask, 0)) == pytest.approx(measured.shape_measures(mask), rel=0.1)

@@ -1,0 +1,1 @@
+"""Everything that follows from a case's final mask, and its files."""

@@ -1,0 +1,1 @@
+"""Persistent homology of the airway tree, in millimetres."""

@@ -1,0 +1,166 @@
+"""Naming every branch of an airway tree."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from repair.gaps.curves import unit
+from repair.tree.airway_tree import AirwayTree
+from repair.tree.anatomy import LABELS, LOBE_OF, LOBES, SEGMENTS, SIDES
+from repair.tree.corrections import Correction
+from repair.tree.lung_labels import Choice, LungSearch
+from repair.tree.priors import LEFT, RIGHT, Lung
+
+CORRECTION_REACH_MM = 3
+_TEMPERATURE = 1.5  # the costs count a bronchus's place, heading and size as independent, which they are not
+_MAIN_BRONCHUS_MM = {"R": 24, "L": 50}
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """`labels` has a name for each branch. `bronchi` gives the first branch of each name that was found."""
+
+    labels: list[str]
+    bronchi: dict[str, int]
+    confidences: dict[str, float]
+    carina: int
+    warnings: list[str]
+
+    @property
+    def missing(self) -> list[str]:
+        return [name for name in LABELS if name not in self.bronchi]
+
+
+def label_tree(tree: AirwayTree, corrections: Sequence[Correction] = ()) -> Labelling:
+    warnings: list[str] = []
+    corrected = _corrected_branches(tree, corrections, warnings)
+    carina, tops, certainty = _find_carina(tree, warnings)
+    labels = np.full(len(tree.starts), "Trachea", object)
+    confidences = {"Trachea": certainty}
+    for lung in (RIGHT, LEFT):
+        if not tops[lung.side]:
+            continue
+        inside = [tree.branches_from(top) for top in tops[lung.side]]
+        required = {
+            branch: _allowed(name, lung)
+            for branch, name in corrected.items()
+            if name[0] == lung.side and name in LOBE_OF and any(run.start <= branch < run.stop for run in inside)
+        }
+        search = LungSearch(tree, lung, tops[lung.side], tree.points[carina], required)
+        choice = search.best()
+        _name_branches(tree, lung, choice, labels, tops[lung.side][0] if certainty == 1 else None)
+        for name in [name for name in LOBE_OF if name[0] == lung.side and name in labels]:
+            first = next(branch for branch in choice.held if labels[branch] == name)
+            confidences[name] = certainty * float(expit(search.margin(first, _allowed(name, lung)) / _TEMPERATURE))
+    for branch, name in sorted(corrected.items()):
+        if labels[branch] != name:
+            labels[tree.branches_from(branch) if name in SEGMENTS else branch] = name
+        confidences[name] = 1.0
+
+    sizes = tree.subtree_sums(tree.steps_mm * tree.radii)
+    found = [name for name in LABELS if name in labels]
+    bronchi = {name: int(np.where(labels == name, sizes, -1).argmax()) for name in found}
+    # The intermediate bronchus is whatever lies between the lobes, so it is as sure as they are.
+    confidences.setdefault("BI", min(confidences.get(lobe, certainty) for lobe in ("RUL", "RML", "RLL")))
+    if {"RUL", "LUL", "LLL"} <= set(found) and _main_length(tree, tops["R"], sizes) > _main_length(
+        tree, tops["L"], sizes
+    ) + 8:
+        warnings.append(
+            "The right main bronchus is the longer one. Check that the header does not swap left and right."
+        )
+    return Labelling(
+        labels.tolist(), bronchi, {name: confidences.get(name, certainty) for name in found}, carina, warnings
+    )
+
+
+def _main_length(tree: AirwayTree, tops: list[int], sizes: np.ndarray) -> float:
+    """To the first side branch of a lobe's size."""
+    branch, length = tops[0], 0.0
+    while True:
+        length += tree.branch_lengths_mm[branch]
+        children = sorted(tree.children[branch], key=sizes.__getitem__)
+        if len(children) < 2 or sizes[children[-2]] > 0.04 * sizes[tops[0]]:
+            return length
+        branch = children[-1]
+
+
+def _allowed(name: str, lung: Lung) -> int:
+    return lung.lobes[name] if name in LOBES else 1 << int(name[1:]) - 1
+
+
+def _name_branches(tree: AirwayTree, lung: Lung, choice: Choice, labels: np.ndarray, main: int | None) -> None:
+    for branch, held in sorted(choice.held.items()):
+        lobes = [lobe for lobe, segments in lung.lobes.items() if held & segments]
+        if branch == main or (not held and labels[tree.branch_parents[branch]] == "Trachea" and main is None):
+            name = f"{lung.side}MB"
+        elif not held:
+            name = labels[tree.branch_parents[branch]]
+        elif branch in choice.ends and held.bit_count() == 1:
+            name = f"{lung.side}{held.bit_length()}"
+        elif len(lobes) == 1:
+            name = lobes[0]
+        else:
+            name = "BI" if lobes == ["RML", "RLL"] else f"{lung.side}MB"
+        labels[tree.branches_from(branch) if branch in choice.ends else branch] = name
+
+
+def _corrected_branches(tree: AirwayTree, corrections: Sequence[Correction], warnings: list[str]) -> dict[int, str]:
+    corrected = {}
+    for correction in corrections:
+        distances = np.linalg.norm(tree.points - correction.point, axis=1)
+        if distances.min() <= CORRECTION_REACH_MM:
+            corrected[int(tree.branch_of[distances.argmin()])] = correction.label
+        else:
+            warnings.append(f"A branch that was corrected to {correction.label} is not in the tree now.")
+    return corrected
+
+
+def _find_carina(tree: AirwayTree, warnings: list[str]) -> tuple[int, dict[str, list[int]], float]:
+    """The carina's point; each lung's branches off the trachea, the main bronchus first; and how sure that is."""
+    weights = tree.steps_mm * tree.radii**2
+    volumes = tree.subtree_sums(weights)
+    centres = tree.subtree_sums(weights[:, None] * tree.points) / np.maximum(volumes, 1e-9)[:, None]
+    trunk = [0]
+    while tree.children[trunk[-1]]:
+        trunk.append(max(tree.children[trunk[-1]], key=volumes.__getitem__))
+    spine = np.concatenate([np.arange(tree.starts[branch], tree.stops[branch]) for branch in trunk])
+    widest = np.percentile(tree.radii[spine[:80]], 80)
+
+    forks = []
+    for branch in trunk[:-1]:
+        fork = int(tree.stops[branch] - 1)
+        before = spine[spine <= fork][-30:]
+        arriving = unit((tree.points[fork] - tree.points[before[0]]) * [1, 0, 1])
+        children = np.array(tree.children[branch])
+        sideways = unit(centres[children] - tree.points[fork])[:, 0]
+        right, left = (children[np.where(sign * sideways > 0.15, volumes[children], 0).argmax()] for sign in (1, -1))
+        calibre = min(np.median(tree.radii[tree.points_from(child)][:12]) for child in (right, left))
+        apart = sideways.max() > 0.15 and sideways.min() < -0.15
+        # After a large side branch, only two wide bronchi make a carina: a lobe's own forks also go left and right.
+        passed = sum(
+            volumes[child]
+            for above in trunk[: trunk.index(branch)]
+            for child in tree.children[above]
+            if child not in trunk
+        )
+        wide = calibre > (0.22 if passed < 0.03 * volumes[0] else 0.45) * widest
+        if apart and wide and arriving[2] <= 0 and abs(arriving[0]) < 0.65:
+            forks.append((min(volumes[right], volumes[left]) * tree.radii[fork] ** 4, branch, int(right), int(left)))
+    if forks:
+        _, last, right, left = max(forks)
+        tops, carina = {"R": [right], "L": [left]}, int(tree.stops[last] - 1)
+        for branch in trunk[: trunk.index(last) + 1]:
+            for child in set(tree.children[branch]) - {right, left, *trunk}:  # such as a tracheal bronchus
+                tops["R" if centres[child, 0] > tree.points[tree.stops[branch] - 1, 0] else "L"].append(child)
+        return carina, tops, 1.0
+
+    if len(trunk) == 1:
+        warnings.append("The airway never divides, so nothing but the trachea is labelled.")
+        return int(spine[-1]), {"R": [], "L": []}, 0.5
+    side = "R" if centres[trunk[1], 0] > tree.points[spine[: tree.stops[0] // 2 + 1], 0].mean() else "L"
+    warnings.append(
+        f"No carina was found. The tree is labelled as a {SIDES[side]} lung alone, and its main bronchus counts as trachea."
+    )
+    return max(int(tree.stops[0]) - 1 - _MAIN_BRONCHUS_MM[side], 0), {"R": [], "L": [], side: tree.children[0]}, 0.7
