@@ -17,6 +17,7 @@ include(${Slicer_USE_FILE})
 
 add_subdirectory(RepAirSegment)
 add_subdirectory(GapReview)
+add_subdirectory(TreeTopology)
 
 # The engine and the shared library are installed beside the modules.
 set(LIBRARY_SCRIPTS
@@ -27,6 +28,7 @@ set(LIBRARY_SCRIPTS
   RepAirLib/cases.py
   RepAirLib/colours.py
   RepAirLib/drawing.py
+  RepAirLib/exporter.py
   RepAirLib/installer.py
   RepAirLib/keys.py
   RepAirLib/module.py
@@ -43,6 +45,13 @@ set(LIBRARY_SCRIPTS
   repair/analysis/compute.py
   repair/analysis/job.py
   repair/analysis/results.py
+  repair/atlas/__init__.py
+  repair/atlas/atlas.py
+  repair/atlas/building.py
+  repair/atlas/clustering.py
+  repair/atlas/placement.py
+  repair/atlas/placing.py
+  repair/atlas/registration.py
   repair/case.py
   repair/cli.py
   repair/errors.py
@@ -74,6 +83,13 @@ set(LIBRARY_SCRIPTS
   repair/phantom.py
   repair/pipeline.py
   repair/progress.py
+  repair/report/__init__.py
+  repair/report/axes.py
+  repair/report/page.py
+  repair/report/pen.py
+  repair/report/plots.py
+  repair/report/tree_plot.py
+  repair/report/wording.py
   repair/review/__init__.py
   repair/review/drawing.py
   repair/review/evidence.py
@@ -92,6 +108,7 @@ set(LIBRARY_SCRIPTS
   repair/topology/__init__.py
   repair/topology/barcodes.py
   repair/topology/bars.py
+  repair/topology/comparison.py
   repair/tree/__init__.py
   repair/tree/airway_tree.py
   repair/tree/anatomy.py
@@ -118,6 +135,7 @@ set(LIBRARY_RESOURCES
   repair/assets/airways/fold_all/checkpoint_final.pth
   repair/assets/airways/plans.json
   repair/assets/gap_classifier.pt
+  repair/assets/starter-atlas.npz
   )
 
 ctkMacroCompilePythonScript(

@@ -1,8 +1,6 @@
 """A case in the scene: its review, its segmentation and its folder, kept in step."""
 
-import base64
 import json
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,21 +15,10 @@ from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
 from repair.review.store import Files, Store, tree_file
 from RepAirLib.background import EXPECTED, Background, Deferred, explain
-from RepAirLib.nodes import affineOf, betweenWorldAnd, transformed, volumeOf
+from RepAirLib.nodes import affineOf, betweenWorldAnd, pack, transformed, volumeOf
 from RepAirLib.segments import Segments, Unrelated, contents
 
-SCENE_FORMAT = 1
 VOLUME, SEGMENTATION = "RepAirVolume", "RepAirSegmentation"
-
-
-def storedSources(node: slicer.vtkMRMLScriptedModuleNode) -> Files:
-    """A scene carries its cases' source files, so that it opens on another machine."""
-    if node.GetParameter("format") != str(SCENE_FORMAT):
-        raise InputError(f"the scene has RepAir format {node.GetParameter('format')}, but this reads {SCENE_FORMAT}")
-    try:
-        return {name: zlib.decompress(base64.b64decode(text)) for name in SOURCES if (text := node.GetParameter(name))}
-    except (ValueError, zlib.error) as error:
-        raise InputError("the case in this scene is damaged") from error
 
 
 def scanOf(store: Store, loaded: Volume, firstAffine: np.ndarray) -> Volume:
@@ -196,7 +183,7 @@ class SceneCase:
                 if name not in sources:
                     self.node.UnsetParameter(name)
                 elif sources[name] != self._stored.get(name):
-                    self.node.SetParameter(name, base64.b64encode(zlib.compress(sources[name], 1)).decode())
+                    self.node.SetParameter(name, pack(sources[name]))
         self._stored = dict(sources)
 
     def _remakeSurfaces(self) -> None:

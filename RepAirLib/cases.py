@@ -10,13 +10,13 @@ import qt
 import slicer
 import vtk
 
-from repair.case import read_sources
+from repair.case import SOURCES, read_sources
 from repair.errors import InputError
 from repair.review.store import Files, Store
 from RepAirLib import settings
 from RepAirLib.background import EXPECTED, Background, Failed, explain
-from RepAirLib.case import SCENE_FORMAT, SEGMENTATION, VOLUME, SceneCase, scanOf, storedSources
-from RepAirLib.nodes import affineOf, fingerprint, volumeOf
+from RepAirLib.case import SEGMENTATION, VOLUME, SceneCase, scanOf
+from RepAirLib.nodes import SCENE_FORMAT, affineOf, fingerprint, unpack, volumeOf
 
 NODE_CLASS, KIND = "vtkMRMLScriptedModuleNode", "RepAirCase"
 Opened = Callable[[SceneCase], None]
@@ -85,7 +85,7 @@ class SceneCases:
                 done(self._open.get(node.GetID()) or self._attach(node, store))
 
         folder = Path(node.GetParameter("folder"))
-        self._load(lambda: storedSources(node), folder, node.GetNodeReference(VOLUME), attach, failed)
+        self._load(lambda: unpack(node, SOURCES), folder, node.GetNodeReference(VOLUME), attach, failed)
 
     def stopOpening(self) -> None:
         self._background.forget()

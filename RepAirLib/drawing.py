@@ -3,24 +3,35 @@
 import numpy as np
 import slicer
 import vtk
+from vtk.util import numpy_support
 
 from repair.gaps.curves import cross_planes, ring
 from repair.imaging.surface import Surface
 from repair.tree.anatomy import rgb
 from RepAirLib.nodes import polyDataOf
 
-_SIDES = 14
 
-
-def tubes(curves: np.ndarray, radii: np.ndarray) -> Surface:
+def tubes(curves: np.ndarray, radii: np.ndarray, sides: int = 14) -> Surface:
     """Open tubes around (curve, point, 3) polylines; `radii` broadcasts to (curve, point)."""
     count, length = curves.shape[:2]
-    normals = ring(_SIDES) @ cross_planes(curves)
+    normals = ring(sides) @ cross_planes(curves)
     points = curves[:, :, None] + normals * np.broadcast_to(radii, (count, length))[..., None, None]
-    numbers = np.arange(count * length * _SIDES).reshape(count, length, _SIDES)
+    numbers = np.arange(count * length * sides).reshape(count, length, sides)
     turned = np.roll(numbers, -1, axis=2)
     quads = np.stack([numbers[:, :-1], turned[:, :-1], turned[:, 1:], numbers[:, 1:]], axis=-1)
     return Surface(points.reshape(-1, 3), quads[..., [0, 1, 2, 0, 2, 3]].reshape(-1, 3), normals.reshape(-1, 3))
+
+
+def balls(centres: np.ndarray, radii: np.ndarray, sides: int = 10) -> Surface:
+    """Tubes along an axis, whose radius swells and closes."""
+    angles = np.linspace(0, np.pi, sides // 2 + 2)
+    unitBall = tubes(np.outer(-np.cos(angles), [0, 0, 1])[None], np.sin(angles), sides)
+    count, points = len(centres), unitBall.points
+    return Surface(
+        (centres[:, None] + np.reshape(radii, (-1, 1, 1)) * points).reshape(-1, 3),
+        (unitBall.triangles + len(points) * np.arange(count)[:, None, None]).reshape(-1, 3),
+        np.tile(points, (count, 1)),
+    )
 
 
 def joined(surfaces: list[Surface]) -> Surface:
@@ -35,9 +46,9 @@ def joined(surfaces: list[Surface]) -> Surface:
 
 
 class Shape:
-    """A model of one colour, which follows a volume's transforms."""
+    """A model that follows another node's transforms."""
 
-    def __init__(self, name: str, colour: str, volumeNode: slicer.vtkMRMLVolumeNode) -> None:
+    def __init__(self, name: str, colour: str, leader: slicer.vtkMRMLTransformableNode) -> None:
         self.node, self.display = slicer.vtkMRMLModelNode(), slicer.vtkMRMLModelDisplayNode()
         self.node.SetName(name)
         self.node.SetAndObservePolyData(vtk.vtkPolyData())
@@ -53,11 +64,22 @@ class Shape:
             node.SetHideFromEditors(True)
             slicer.mrmlScene.AddNode(node)
         self.node.SetAndObserveDisplayNodeID(self.display.GetID())
-        self._volumeNode = volumeNode
+        self._leader = leader
 
     def show(self, surface: Surface, placement: np.ndarray) -> None:
-        self.node.SetAndObserveTransformNodeID(self._volumeNode.GetTransformNodeID())
+        self.node.SetAndObserveTransformNodeID(self._leader.GetTransformNodeID())
         self.node.SetAndObservePolyData(polyDataOf(surface, placement))
+
+    def paint(self, colours: np.ndarray) -> None:
+        """(n, 3) bytes, one a point of what is shown."""
+        array, polyData = numpy_support.numpy_to_vtk(colours, deep=True), self.node.GetPolyData()
+        array.SetName("Colours")
+        polyData.GetPointData().SetScalars(array)
+        polyData.Modified()
+        with slicer.util.NodeModify(self.display):
+            self.display.SetActiveScalarName("Colours")
+            self.display.SetScalarRangeFlag(self.display.UseDirectMapping)
+            self.display.SetScalarVisibility(True)
 
     def remove(self) -> None:
         for node in (self.node, self.display):

@@ -1,6 +1,10 @@
 """The engine's plain values, to and from Slicer's nodes."""
 
+import base64
 import hashlib
+import re
+import zlib
+from collections.abc import Iterable
 
 import numpy as np
 import slicer
@@ -9,7 +13,9 @@ from vtk.util import numpy_support
 
 from repair.errors import InputError
 from repair.imaging.surface import Surface
-from repair.imaging.volume import LPS, Volume
+from repair.imaging.volume import LPS, Volume, bounding_box
+
+SCENE_FORMAT = 1
 
 
 def affineOf(volumeNode: slicer.vtkMRMLVolumeNode) -> np.ndarray:
@@ -45,11 +51,11 @@ def labelmapOf(image: slicer.vtkOrientedImageData) -> Volume:
 
 
 def segmentLayers(
-    segmentationNode: slicer.vtkMRMLSegmentationNode, segmentIds: list[str], volumeNode: slicer.vtkMRMLVolumeNode
+    segmentationNode: slicer.vtkMRMLSegmentationNode, segmentIds: list[str], frame: slicer.vtkMRMLTransformableNode
 ) -> list[tuple[Volume, int]]:
-    """Each segment's layer, in the volume's coordinates, and its value there."""
+    """Each segment's layer, in the coordinates of `frame`, and its value there."""
     segmentationNode.CreateBinaryLabelmapRepresentation()
-    source, target = segmentationNode.GetParentTransformNode(), volumeNode.GetParentTransformNode()
+    source, target = segmentationNode.GetParentTransformNode(), frame.GetParentTransformNode()
     transform, layers = vtk.vtkGeneralTransform(), []
     slicer.vtkMRMLTransformNode.GetTransformBetweenNodes(source, target, transform)
     for segment in map(segmentationNode.GetSegmentation().GetSegment, segmentIds):
@@ -60,8 +66,60 @@ def segmentLayers(
                 slicer.vtkOrientedImageDataResample.TransformOrientedImage(image, transform)
             layers.append((labelmapOf(image), segment.GetLabelValue()))
     if not layers:
-        raise InputError("the segmentation to repair is empty, or none of its segments is visible")
+        raise InputError("the segmentation is empty, or none of its segments is visible")
     return layers
+
+
+def merged(layers: list[tuple[Volume, int]]) -> Volume:
+    """The segments numbered from 1, on the first one's grid, cut or grown to fit them all. A thread may call this."""
+    masks = [layer.with_array(layer.array == value) for layer, value in layers]
+    masks = [mask.crop(bounding_box(mask.array)) for mask in masks if mask.array.any()]
+    if not masks:
+        raise InputError("the segments are empty")
+    corners = np.concatenate(
+        [masks[0].to_index(mask.to_ras(np.array([*np.ndindex(2, 2, 2)]) * mask.shape)) for mask in masks]
+    )
+    low, high = np.rint(corners.min(axis=0)).astype(int) - 1, np.rint(corners.max(axis=0)).astype(int) + 1
+    labels = Volume(np.zeros(high - low, np.uint8), masks[0].affine.copy())
+    labels.affine[:3, 3] = masks[0].to_ras(low)
+    labels.array[tuple(map(slice, -low, masks[0].shape - low))] = masks[0].array
+    for number, mask in enumerate(masks[1:], 2):
+        labels.array[mask.resampled_like(labels).array] = min(number, 255)
+    return labels
+
+
+def airwaySegment(segmentationNode: slicer.vtkMRMLSegmentationNode) -> str:
+    """Among lungs and vessels, the one segment that is named as an airway is the one meant. Otherwise empty."""
+    segmentation = segmentationNode.GetSegmentation()
+    named = [
+        i
+        for i in segmentation.GetSegmentIDs()
+        if re.search("airway|trache|bronch|fragment", segmentation.GetSegment(i).GetName(), re.IGNORECASE)
+    ]
+    return named[0] if len(named) == 1 else ""
+
+
+def visibleSegments(segmentationNode: slicer.vtkMRMLSegmentationNode) -> list[str]:
+    segmentationNode.CreateDefaultDisplayNodes()
+    return list(
+        filter(
+            segmentationNode.GetDisplayNode().GetSegmentVisibility, segmentationNode.GetSegmentation().GetSegmentIDs()
+        )
+    )
+
+
+def pack(data: bytes) -> str:
+    """A file's contents as a parameter of a node, which the scene then carries."""
+    return base64.b64encode(zlib.compress(data, 1)).decode()
+
+
+def unpack(node: slicer.vtkMRMLScriptedModuleNode, names: Iterable[str]) -> dict[str, bytes]:
+    if node.GetParameter("format") != str(SCENE_FORMAT):
+        raise InputError(f"the scene has RepAir format {node.GetParameter('format')}, but this reads {SCENE_FORMAT}")
+    try:
+        return {name: zlib.decompress(base64.b64decode(text)) for name in names if (text := node.GetParameter(name))}
+    except (ValueError, zlib.error) as error:
+        raise InputError("what RepAir stored in this scene is damaged") from error
 
 
 def transformed(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:

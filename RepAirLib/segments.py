@@ -41,6 +41,15 @@ def contents(assembler: Assembler, assembly: Assembly, chosen: np.ndarray | None
     }
 
 
+def _emptyLayer(volumeNode: slicer.vtkMRMLVolumeNode) -> slicer.vtkOrientedImageData:
+    layer = slicer.vtkOrientedImageData()
+    layer.SetImageToWorldMatrix(slicer.util.vtkMatrixFromArray(affineOf(volumeNode)))
+    layer.SetExtent(0, 0, 0, 0, 0, 0)
+    layer.AllocateScalars(vtk.VTK_UNSIGNED_CHAR, 1)
+    labelmapOf(layer).array[:] = 0
+    return layer
+
+
 class Segments:
     """`placement` takes the case's RAS to the node's. It is the identity until someone hardens a transform."""
 
@@ -52,11 +61,7 @@ class Segments:
 
     def rebuild(self, volumeNode: slicer.vtkMRMLVolumeNode) -> None:
         """Make both segments anew. Other segments stay."""
-        segmentation, labelmap = self.node.GetSegmentation(), slicer.vtkOrientedImageData()
-        labelmap.SetImageToWorldMatrix(slicer.util.vtkMatrixFromArray(affineOf(volumeNode)))
-        labelmap.SetExtent(0, 0, 0, 0, 0, 0)
-        labelmap.AllocateScalars(vtk.VTK_UNSIGNED_CHAR, 1)
-        labelmapOf(labelmap).array[:] = 0
+        segmentation, labelmap = self.node.GetSegmentation(), _emptyLayer(volumeNode)
         with slicer.util.NodeModify(self.node):
             for segmentId in filter(segmentation.GetSegment, _LOOKS):
                 segmentation.RemoveSegment(segmentId)
@@ -72,6 +77,20 @@ class Segments:
                 segment.AddRepresentation(SURFACE, vtk.vtkPolyData())
                 segmentation.AddSegment(segment, segmentId)
         self._write({}, contents(self._review.assembler, self._review.assembly))
+
+    def unrepaired(self, name: str, volumeNode: slicer.vtkMRMLVolumeNode) -> slicer.vtkMRMLSegmentationNode:
+        """A new segmentation of the trachea's own piece."""
+        assembler, segment = self._review.assembler, slicer.vtkSegment()
+        segment.SetName("Airway tree")
+        segment.AddRepresentation(LABELMAP, _emptyLayer(volumeNode))
+        array, where = self._reach(
+            segment, assembler.pieces.voxels.indices[assembler.pieces.labels == assembler.root_piece]
+        )
+        array[where] = segment.GetLabelValue()
+        node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", name)
+        node.SetAndObserveTransformNodeID(volumeNode.GetTransformNodeID())
+        node.GetSegmentation().AddSegment(segment)
+        return node
 
     def follow(self) -> bool:
         """Change only the voxels that the review has changed. Gives whether the segments may have changed."""

@@ -1,4 +1,4 @@
-"""What RepAir remembers between Slicer sessions: which Python runs the engine, and where cases go."""
+"""What RepAir remembers between Slicer sessions: which Python runs the engine, where cases go, and the atlas."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ import slicer
 
 from RepAirLib.worker import Python
 
-PYTHON, CASES = "RepAir/Python", "RepAir/Cases"
+PYTHON, CASES, ATLAS = "RepAir/Python", "RepAir/Cases", "RepAir/Atlas"
 
 
 def read(key: str) -> str:

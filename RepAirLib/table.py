@@ -1,6 +1,6 @@
 """A read-only table that sorts by value, and keeps its order while the values change."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,15 +20,20 @@ class Table:
     """Rows are known by a key. `swatches` gives a colour for cells with certain texts."""
 
     def __init__(
-        self, columns: Sequence[Column], picked: Callable[[int], None], sortColumn: int, swatches: dict[str, str]
+        self,
+        columns: Sequence[Column],
+        picked: Callable[[int], None],
+        sortColumn: int,
+        swatches: dict[str, str],
+        downwards: bool = True,
     ) -> None:
         self._columns, self._picked = columns, picked
-        self._sort = (sortColumn, bool(columns[sortColumn].numberFormat))
+        self._sort = (sortColumn, downwards)
         self._icons = {text: _swatch(colour) for text, colour in swatches.items()}
-        self._values: dict[int, Sequence[Any]] = {}
+        self._values: Mapping[int, Sequence[Any]] = {}
         self._texts: list[list[str]] = []
         self._selected: int | None = None
-        self._quiet = False
+        self._quiet = self._sorted = False
         self.keys: list[int] = []
 
         self.widget = table = qt.QTableWidget(0, len(columns))
@@ -52,11 +57,11 @@ class Table:
         header.connect("sectionClicked(int)", self._onHeader)
         table.connect("itemSelectionChanged()", self._onSelection)
 
-    def show(self, rows: dict[int, Sequence[Any]], sort: bool = False) -> None:
+    def show(self, rows: Mapping[int, Sequence[Any]], sort: bool = False) -> None:
         """Unless asked to `sort`, rows stay where they are, and a new one goes after the selected one."""
         self._values = rows
         if sort:
-            column, downwards = self._sort
+            (column, downwards), self._sorted = self._sort, True
             filled = [key for key in rows if rows[key][column] is not None]
             self.keys = sorted(filled, key=lambda key: rows[key][column], reverse=downwards)
             self.keys += [key for key in rows if rows[key][column] is None]
@@ -67,13 +72,13 @@ class Table:
             self.keys = [key for key in (*self.keys[:place], *new, *self.keys[place:]) if key in rows]
         self._fill()
         if sort:
-            self._fitColumns()
+            self.fitColumns()
         self.select(self._selected)
 
     def select(self, key: int | None) -> None:
         """Without calling `picked`."""
         self._selected, self._quiet = key, True
-        if key in self._values:
+        if key is not None and key in self._values:
             self.widget.setCurrentCell(self.keys.index(key), 0)
         else:
             self.widget.clearSelection()
@@ -111,11 +116,11 @@ class Table:
                     table.setItem(row, index, item)
         self._texts, self._quiet = wanted, False
 
-    def _fitColumns(self) -> None:
+    def fitColumns(self) -> None:
         """Qt's own fit reserves room for a sort arrow in every title, which a narrow panel cannot spare."""
         metrics, (sorted_, downwards) = self.widget.fontMetrics(), self._sort
         for index, column in enumerate(self._columns):
-            title = column.title + ("▴▾"[downwards] if index == sorted_ else "")
+            title = column.title + ("▴▾"[downwards] if index == sorted_ and self._sorted else "")
             self.widget.horizontalHeaderItem(index).setText(title)
             texts = {*title.split("\n"), *(row[index] for row in self._texts)}
             widest = max(metrics.horizontalAdvance(text) + 16 * (text in self._icons) for text in texts)

@@ -22,6 +22,28 @@ def showScan(volumeNode: slicer.vtkMRMLVolumeNode, fit: bool = False) -> None:
     slicer.util.setSliceViewerLayers(background=volumeNode, fit=fit)
 
 
+class Adjustments:
+    """Settings that a module changes while it is shown. The 3D view's box, whose edges would pass for airways,
+    gives way to a marker that says which way is right.
+    """
+
+    def __init__(self) -> None:
+        self._undo: list[Callable[[], None]] = []
+        for viewNode in slicer.util.getNodesByClass("vtkMRMLViewNode"):
+            self.set(viewNode, "BoxVisible", False)
+            self.set(viewNode, "AxisLabelsVisible", False)
+            self.set(viewNode, "OrientationMarkerType", viewNode.OrientationMarkerTypeAxes)
+
+    def set(self, node: slicer.vtkMRMLNode, name: str, value: object) -> None:
+        setter = getattr(node, f"Set{name}")
+        self._undo.append(functools.partial(setter, getattr(node, f"Get{name}")()))
+        setter(value)
+
+    def restore(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+
 def sliceNodes() -> list[slicer.vtkMRMLSliceNode]:
     nodes = [slicer.mrmlScene.GetSingletonNode(name, "vtkMRMLSliceNode") for name in ("Red", "Green", "Yellow")]
     return [node for node in nodes if node]

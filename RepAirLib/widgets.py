@@ -7,8 +7,6 @@ import ctk
 import qt
 import slicer
 
-from RepAirLib.background import EXPECTED, explain
-from RepAirLib.case import SceneCase
 from RepAirLib.cases import KIND, NODE_CLASS
 
 Action = Callable[[], object]
@@ -38,15 +36,13 @@ class Message:
         self.label.setMinimumHeight(lines * self.label.fontMetrics().height() + 8)
         self.show("")
 
-    def show(self, text: str, colour: str = "#3B82FF") -> None:
+    def show(self, text: str, tint: str = "47, 107, 255") -> None:
         self.label.setText(text)
-        self.label.setStyleSheet(
-            f"QLabel {{ border-left: 4px solid {colour if text else 'transparent'}; padding: 3px 6px; }}"
-        )
+        self.label.setStyleSheet(f"QLabel {{ background: rgba({tint}, {50 * bool(text)}); padding: 3px 6px; }}")
         self.label.setVisible(bool(text) or self._keepsRoom)
 
     def warn(self, text: str) -> None:
-        self.show(text, "#E8590C")
+        self.show(text, "240, 120, 0")
 
 
 def button(text: str, action: Action, toolTip: str = "") -> qt.QPushButton:
@@ -81,6 +77,14 @@ def narrowCombo() -> qt.QComboBox:
     return combo
 
 
+def slider(low: int, high: int, moved: Action) -> qt.QSlider:
+    made = qt.QSlider()
+    made.setOrientation(qt.Qt.Horizontal)
+    made.setRange(low, high)
+    made.connect("valueChanged(int)", lambda value: moved())
+    return made
+
+
 def nodeSelector(nodeClass: str, changed: Action, none: str = "") -> "slicer.qMRMLNodeComboBox":
     """`none` is the wording of the choice of no node, where that is allowed."""
     selector = slicer.qMRMLNodeComboBox()
@@ -106,13 +110,3 @@ def askFolder(title: str) -> Path | None:
 def askFile(title: str, name: str, kind: str) -> Path | None:
     chosen = qt.QFileDialog.getSaveFileName(slicer.util.mainWindow(), title, name, kind)
     return Path(chosen) if chosen else None
-
-
-def exportCase(case: SceneCase, message: Message) -> None:
-    if folder := askFolder("Export the case to an empty folder"):
-        try:
-            case.export(folder)
-        except EXPECTED as error:
-            message.warn(f"Nothing was exported. {explain(error)}")
-        else:
-            message.show(f"{case.takeNotices()} The case is in {folder}.".strip())

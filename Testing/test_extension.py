@@ -66,7 +66,7 @@ def test_the_modules_load_from_their_own_files_with_only_what_slicer_bundles(app
 import sys
 from pathlib import Path
 sys.path[:] = [{str(ROOT / "Testing")!r}, *(entry for entry in sys.path if Path(entry) != Path({str(ROOT)!r}))]
-sys.modules.update(dict.fromkeys(["torch", "nnunetv2", "skimage", "platformdirs", "numba", "gudhi", "networkx"]))
+sys.modules.update(dict.fromkeys(["torch", "nnunetv2", "skimage", "platformdirs", "numba", "gudhi", "infomap"]))
 from host.user import User
 user = User(Path({str(tmp_path)!r}), root=Path({str(root)!r}))
 assert "SimpleITK" not in sys.modules, "Slicer's start must not wait for the engine"

@@ -6,7 +6,7 @@ import pytest
 from scipy import ndimage
 
 from repair import pipeline
-from repair.case import check_replaceable, read_case, read_links, read_sources
+from repair.case import ANALYSIS, check_replaceable, read_case, read_links, read_sources
 from repair.errors import InputError
 from repair.gaps.bridges import bridge
 from repair.gaps.curves import ring
@@ -182,6 +182,16 @@ def test_a_folder_that_now_holds_another_case_is_left_alone_and_the_review_is_fo
     assert read_case(store.spare).links[0].decision == "rejected"
     again = Store(sources, stored_case, store.spare.parent, "scan")
     assert again.catch_up() == 1
+
+
+def test_a_decision_takes_the_outdated_analysis_out_of_the_folder_but_a_look_does_not(case_folder):
+    store = opened(case_folder)
+    store.save()
+    assert read_case(case_folder).analysis
+    store.review.decide({0: "rejected"})
+    store.save()
+    assert not any((case_folder / name).exists() for name in ANALYSIS)
+    assert read_case(case_folder).analysis is None
 
 
 def test_a_case_with_only_edits_counts_as_reviewed(case_folder):

@@ -10,7 +10,6 @@ from scipy.spatial.transform import Rotation
 
 from repair import pipeline
 from repair.case import read_case, read_links
-from repair.cli import main
 from repair.imaging.volume import Volume
 from training.data import DATA, DICOM_SCAN, scan_path
 
@@ -52,7 +51,8 @@ def export(user, panel, folder):
     user.answers.append(folder)
     user.click(panel.export)
     exported = read_case(folder)
-    assert main(["analyze", str(folder)]) == 0
+    user.wait(lambda: not panel.exporter.worker.pid)  # it runs `repair analyze`
+    assert (folder / "report.html").is_file(), panel.message.label.text
     assert np.array_equal(exported.airways.array, read_case(folder).airways.array)
     assert exported.links == read_links(folder)
     return exported

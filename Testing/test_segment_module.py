@@ -204,7 +204,7 @@ def test_a_command_line_case_opens_on_its_own_ct_in_any_axis_order_and_on_no_oth
     assert np.array_equal(shown > 0, read_case(stored_case).airways.oriented(ct.affine).array)
 
 
-@pytest.mark.parametrize("name", ["RepAirSegment", "GapReview"])
+@pytest.mark.parametrize("name", ["RepAirSegment", "GapReview", "TreeTopology"])
 def test_the_self_test_passes(user, name):
     user.select_module(name)
     test = getattr(sys.modules[name], f"{name}Test")()

@@ -9,7 +9,7 @@ from repair.topology.barcodes import (
     proximity_barcode,
     wasserstein_distance,
 )
-from repair.topology.bars import complexity, direction
+from repair.topology.bars import complexity, direction, sweep
 from repair.tree.airway_tree import AirwayTree
 
 
@@ -36,12 +36,15 @@ def test_a_straight_airway_has_only_the_bar_that_never_dies():
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_counting_peaks_gives_gudhis_count_in_any_direction(seed):
+def test_counting_peaks_and_sweeping_give_gudhis_bars_in_any_direction(seed):
     rng = np.random.default_rng(seed)
     parents = np.array([-1, *(point - 1 if rng.random() < 0.8 else rng.integers(point) for point in range(1, 120))])
     tree = AirwayTree.ordered(rng.normal(size=(120, 3)), parents, np.ones(120))
     directions = direction(rng.uniform(-180, 180, 8), rng.uniform(-90, 90, 8))
     assert complexity(tree, directions).tolist() == [len(directional_barcode(tree, way).finite) for way in directions]
+    for way in directions:
+        ours, gudhis = sweep(tree, way), directional_barcode(tree, way)
+        assert np.allclose(ours.bars, gudhis.bars) and np.array_equal(ours.ends, gudhis.ends)
 
 
 def test_an_open_ring_closes_at_half_its_gap_and_fills_at_its_radius():

@@ -94,7 +94,7 @@ def test_a_rough_fork_on_any_grid_gives_three_branches_with_its_lengths_calibres
     for sign, radius in ((1, 3.5), (-1, 2.0)):
         paint(mask, Tube(fork, 40 * np.array([sign * np.sin(0.7), 0, -np.cos(0.7)]), radius), True)
     for height in (15, 25, 35):  # bumps on the wall, and a hole in the lumen
-        paint(mask, Tube(*[np.array([5, 0, height])] + [np.array([5.8, 0, height])], 1), True)
+        paint(mask, Tube(*[np.array([5, 0, height]), np.array([5.8, 0, height])], 1), True)
     paint(mask, Tube(np.array([0, 0, 20.0]), np.array([0, 0, 21.0]), 0.8), False)
 
     tree, owners = trace_tree(Voxels.of(mask))

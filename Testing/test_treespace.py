@@ -14,7 +14,7 @@ def sample(seed, count):
 
 
 def tree(**edges):
-    return Tree({frozenset(name): length for name, length in ({leaf: 1.0 for leaf in "abcd"} | edges).items()})
+    return Tree({frozenset(name): length for name, length in (dict.fromkeys("abcd", 1.0) | edges).items()})
 
 
 @pytest.mark.skipif(not DATA.is_dir(), reason="GTP's distances are not in ../shared/data")

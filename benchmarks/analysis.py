@@ -86,7 +86,9 @@ def scanned_tube(diameter: float, wall: float, scanner: str, rng: np.random.Gene
 def tubes() -> None:
     rng = np.random.default_rng(0)
     print(
-        "| scanner | lumen error, mean (largest) | walls measured | wall error, mean ± SD (largest) |\n|---|---|---|---|"
+        "| scanner | lumen error, mean (largest) | walls measured | wall error, mean ± SD (largest) |\n"
+        + "|---" * 4
+        + "|"
     )
     for scanner in SCANNERS:
         sizes = [

@@ -1,4 +1,4 @@
-"""Check the anatomical labels against lobe maps, across teams' masks and under simulated disease; and draw every tree."""
+"""Check the labels against lobe maps, across teams' masks and under simulated disease; and draw every tree."""
 
 import argparse
 from collections import Counter
@@ -147,7 +147,8 @@ def main(pictures: Path, cases: list[Path]) -> None:
     for change, verdicts in kept.items():
         lost = Counter(name for name, same in verdicts if not same)
         print(
-            f"With {change}, {1 - lost.total() / len(verdicts):.1%} of segments keep their label; not {lost.most_common(5)}"
+            f"With {change}, {1 - lost.total() / len(verdicts):.1%} of segments keep their label; "
+            f"not {lost.most_common(5)}"
         )
 
     wrong, absent = list[str](), list[str]()

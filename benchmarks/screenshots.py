@@ -32,6 +32,12 @@ def main(home: Path) -> None:
     user.wait(lambda: not reviewing.case.busy)
     user.screenshot(DOCS / "review.png")
 
+    exploring = user.select_module("TreeTopology")
+    user.click(exploring.analyse)
+    user.wait(lambda: exploring.stage)
+    user.click_row(exploring.tree.table, exploring.subject.analysis.labelling.bronchi["R8"])
+    user.screenshot(DOCS / "topology.png")
+
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:

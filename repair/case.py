@@ -31,7 +31,16 @@ FORMAT = 1
 MAX_LINK_RADIUS_MM = 25
 OPTIONAL = ("edits.json", "corrections.json", "ct.json", "boundary.npz")
 SOURCES = ("case.json", "initial.nii.gz", "links.json", *OPTIONAL)  # all else follows from these
-ANALYSIS = ("centerline.json", "segments.seg.nrrd", "branches.csv", "metrics.json", "barcodes.json", "analysis.json")
+ANALYSIS = (
+    "centerline.json",
+    "segments.seg.nrrd",
+    "branches.csv",
+    "metrics.json",
+    "barcodes.json",
+    "analysis.json",
+    "placement.json",
+    "report.html",
+)
 _PENDING = ".pending"  # a complete update whose files are being moved into place
 _REMOVAL = ".remove"  # in an update, an empty file with this suffix takes away the file of its name
 
@@ -71,13 +80,16 @@ def read_inputs(folder: Path) -> Case:
     return Case(initial, initial, links, root, provenance, warnings, *optional)
 
 
+def read_results(folder: Path) -> dict[str, bytes]:
+    """The analysis's files, but for the segmentation."""
+    return {name: (folder / name).read_bytes() for name in ANALYSIS if not name.endswith(".nrrd")}
+
+
 def read_analysis(folder: Path) -> Analysis | None:
     """`None` if the case has none, as after a decision in Slicer."""
     finish_update(folder)
     try:
-        return parse_analysis(
-            {name: (folder / name).read_bytes() for name in ANALYSIS if name.endswith((".json", ".csv"))}
-        )
+        return parse_analysis(read_results(folder))
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError, IndexError) as error:
@@ -126,7 +138,12 @@ def _read_ct_measures(folder: Path) -> CtMeasures | None:
         return None
     with _reading(folder / "ct.json") as content:
         sections = np.array(content["sections"], float).reshape(-1, 5)
-        return CtMeasures(float(content["lung_volume_ml"]), float(content["emphysema_share"]), sections)
+        return CtMeasures(
+            float(content["lung_volume_ml"]),
+            float(content["emphysema_share"]),
+            sections,
+            {key: (length, hu) for key, (length, hu) in content["blockages"].items()},
+        )
 
 
 def _read_boundary(folder: Path) -> Boundary | None:

@@ -68,10 +68,14 @@ def _parser() -> argparse.ArgumentParser:
     analyze.add_argument("-o", "--output", type=Path, metavar="CASE", help="the case folder to write for a mask")
     analyze.add_argument("--ct", type=Path, metavar="SCAN", help="measure the walls and the lungs on this scan")
     for job in (run, demo, analyze):
+        job.add_argument("--atlas", type=Path, metavar="FILE", help="place the tree in this atlas, not the starter one")
         job.add_argument("--lobes", type=Path, metavar="FILE", help="a lobe map, for the cavity barcode")
         job.add_argument(
             "--cavity", default="approximate", choices=["approximate", "exact", "none"], help="exact can take minutes"
         )
+
+    compare = command("compare", _compare, "give the distances between two cases' barcodes, as JSON")
+    compare.add_argument("cases", type=Path, nargs=2, metavar="CASE")
 
     evaluate = command("evaluate", _evaluate, "score a mask against a reference, as JSON")
     evaluate.add_argument("prediction", type=Path, metavar="PREDICTION")
@@ -84,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
 
     info = command("info", _info, "check that the engine loads, and list the devices that it can use")
 
-    for reporting in (run, demo, analyze, download, info):
+    for reporting in (run, demo, analyze, download, info, compare):
         reporting.add_argument(
             "--progress", choices=list(_LISTENERS), default="text", help="json: one event a line on stdout"
         )
@@ -114,7 +118,7 @@ def _analyze(arguments: argparse.Namespace) -> None:
 def _analysis_options(arguments: argparse.Namespace) -> AnalysisOptions:
     from repair.analysis.job import AnalysisOptions
 
-    return AnalysisOptions(arguments.lobes, arguments.cavity)
+    return AnalysisOptions(arguments.lobes, arguments.cavity, arguments.atlas or AnalysisOptions.atlas)
 
 
 def _summarise(case: Case, arguments: argparse.Namespace) -> None:
@@ -127,9 +131,19 @@ def _summarise(case: Case, arguments: argparse.Namespace) -> None:
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
     proposed = ", ".join(f"{count} {label}" for label, count in sorted(labels.items())) or "none"
-    print(f"Links proposed: {proposed}. Applied: {applied}. The tree is airways.nii.gz in the case folder.")
+    print(f"Links proposed: {proposed}. Applied: {applied}. The case folder has airways.nii.gz and report.html.")
     metrics, missing = case.analysis.metrics, ", ".join(case.analysis.labelling.missing) or "none"
     print(f"{metrics['branch_count']} branches, {metrics['tree_length_mm']:.0f} mm. Bronchi not found: {missing}.")
+
+
+def _compare(arguments: argparse.Namespace) -> None:
+    from repair.topology.comparison import compare
+
+    distances = compare(*arguments.cases)
+    if arguments.progress == "json":
+        print_event("done", distances=distances)
+    else:
+        print(json.dumps(distances, indent=2))
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from repair.gaps.link import LABELS, Link
 from repair.review.evidence import Reformat, straighten
 from RepAirLib import colours
-from RepAirLib.canvas import Canvas, Pen, imageOf
+from RepAirLib.canvas import Canvas, QtPen, imageOf
 from RepAirLib.case import SceneCase
 from RepAirLib.views import LUNG_WINDOW
 
@@ -36,13 +36,13 @@ class Evidence:
             self._sheets = [imageOf(np.repeat(sheet[..., None], 3, axis=2)) for sheet in grey]
         self.canvas.update()
 
-    def _draw(self, pen: Pen) -> None:
+    def _draw(self, pen: QtPen) -> None:
         link, reformat = self._link, self.reformat
         if link is None or reformat is None:
             pen.text(pen.width / 2, pen.height / 2, "No link is selected.", 0.5, opacity=0.6)
             return
-        left = pen.textWidth("-1000 ")
-        width = min(pen.width - left - pen.textWidth("parenchyma") - 14, _SHEET_PIXELS * _ASPECT)
+        left = pen.text_width("-1000 ")
+        width = min(pen.width - left - pen.text_width("parenchyma") - 14, _SHEET_PIXELS * _ASPECT)
         sheet = width / _ASPECT
         xs = left + np.linspace(0, width, len(self.profile))
         start, end = xs[reformat.gap][[0, -1]]
@@ -62,22 +62,22 @@ class Evidence:
             pen.line([(left, y), (left + width, y)], opacity=0.2)
             pen.text(left - 4, y, f"{hu}" if hu else "0 HU", 1, opacity=0.7)
         pen.line(np.column_stack([xs, np.interp(self.profile, _HU_RANGE, (bottom, top))])[::2], width=1.6)
-        y = bottom + 0.55 * pen.lineHeight
+        y = bottom + 0.55 * pen.line_height
         pen.text(left, y, "proximal", opacity=0.7)
         pen.text((start + end) / 2, y, f"{link.length_mm:.1f} mm", 0.5)
         pen.text(left + width, y, "distal", 1, opacity=0.7)
         self._drawProbabilities(pen, link, left + width + 12)
 
     @staticmethod
-    def _drawProbabilities(pen: Pen, link: Link, left: float) -> None:
+    def _drawProbabilities(pen: QtPen, link: Link, left: float) -> None:
         if link.drawn:
-            pen.text(left, pen.lineHeight / 2, "Drawn, so", opacity=0.7)
-            pen.text(left, 1.5 * pen.lineHeight, "not classified", opacity=0.7)
+            pen.text(left, pen.line_height / 2, "Drawn, so", opacity=0.7)
+            pen.text(left, 1.5 * pen.line_height, "not classified", opacity=0.7)
             return
         for index, label in enumerate(LABELS):
-            share, top = link.probabilities.get(label, 0.0), index * 3.6 * pen.lineHeight
+            share, top = link.probabilities.get(label, 0.0), index * 3.6 * pen.line_height
             opacity = 1 if label == link.label else 0.65
-            pen.text(left, top + 0.5 * pen.lineHeight, label, opacity=opacity)
-            pen.fill((left, top + 1.15 * pen.lineHeight, pen.width - left, 9), opacity=0.12)
-            pen.fill((left, top + 1.15 * pen.lineHeight, share * (pen.width - left), 9), colours.CLASSES[label])
-            pen.text(left, top + 1.75 * pen.lineHeight + 9, f"{share:.0%}", opacity=opacity)
+            pen.text(left, top + 0.5 * pen.line_height, label, opacity=opacity)
+            pen.fill((left, top + 1.15 * pen.line_height, pen.width - left, 9), opacity=0.12)
+            pen.fill((left, top + 1.15 * pen.line_height, share * (pen.width - left), 9), colours.CLASSES[label])
+            pen.text(left, top + 1.75 * pen.line_height + 9, f"{share:.0%}", opacity=opacity)

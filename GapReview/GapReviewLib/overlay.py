@@ -1,10 +1,6 @@
 """The links on the CT, in the slice and 3D views."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
-import slicer
 
 from repair.gaps.curves import evenly_spaced, smoothed, unit
 from repair.gaps.link import Link
@@ -35,16 +31,20 @@ class Overlay:
         self._surfaces: dict[tuple, Surface] = {}
         self._links: list[Link] = []
         self._display = case.segments.node.GetDisplayNode()
-        self._restore: list[Callable[[], None]] = []
         self.visible = True
-        self._adjustViews()
+        self._display.SetVisibility2D(True)
+        self._display.SetVisibility3D(True)
+        # A faint fill leaves the lumen readable, and in a tilted slice only a marker says which way is right.
+        self._adjustments = views.Adjustments()
+        self._adjustments.set(self._display, "Opacity2DFill", 0.12)
+        for node in views.sliceNodes():
+            self._adjustments.set(node, "OrientationMarkerType", node.OrientationMarkerTypeAxes)
 
     def remove(self) -> None:
         """Other modules get the views as they expect them."""
         self.setVisible(True)
         views.straightenSlices()
-        while self._restore:
-            self._restore.pop()()
+        self._adjustments.restore()
         for shape in self.shapes.values():
             shape.remove()
 
@@ -117,18 +117,6 @@ class Overlay:
         pixels, depths = click.offsets(self._case.toWorld(points))
         near = pixels <= min(pixels.min() + 4, _PICK_PIXELS)
         return points[np.where(near, depths, np.inf).argmin()] if near.any() else None
-
-    def _adjustViews(self) -> None:
-        """A faint fill leaves the lumen readable, and in a tilted slice only a marker says which way is right."""
-        self._restore = [partial(self._display.SetOpacity2DFill, self._display.GetOpacity2DFill())]
-        self._display.SetOpacity2DFill(0.12)
-        self._display.SetVisibility2D(True)
-        for node in views.sliceNodes():
-            self._restore += [partial(node.SetOrientationMarkerType, node.GetOrientationMarkerType())]
-            node.SetOrientationMarkerType(node.OrientationMarkerTypeAxes)
-        for node in slicer.util.getNodesByClass("vtkMRMLViewNode"):  # the box's edges would pass for links
-            self._restore += [partial(node.SetBoxVisible, node.GetBoxVisible())]
-            node.SetBoxVisible(False)
 
     def _where(self) -> tuple[bytes, str | None]:
         return self._case.segments.placement.tobytes(), self._case.volumeNode.GetTransformNodeID()

@@ -17,6 +17,7 @@ from repair.review.session import Review
 from RepAirLib import cases, views, widgets
 from RepAirLib.background import explain
 from RepAirLib.case import SceneCase
+from RepAirLib.exporter import Exporter
 from RepAirLib.keys import Keys
 
 _NO_CASE = "There is no case in the scene. Segment a CT, or open a case, in RepAir Segment."
@@ -37,6 +38,7 @@ class ReviewPanel:
         self.progress, self.title = widgets.plainLabel(), widgets.plainLabel()
         self.title.setStyleSheet("QLabel { font-weight: bold; }")
         self.message, self.trouble, self.evidence = widgets.Message(), widgets.Message(), Evidence()
+        self.exporter = Exporter(self.message)
         self.message.keepRoom(2)  # so that the table does not jump under the pointer
         self.accept = self._keys.button("Accept", ["A"], functools.partial(self._decide, "accepted"))
         self.reject = self._keys.button("Reject", ["R"], functools.partial(self._decide, "rejected"))
@@ -93,6 +95,7 @@ class ReviewPanel:
         self.exit()
         cases.sceneCases().closing.remove(self._onCaseClosing)
         self._keys.remove()
+        self.exporter.worker.stop()
 
     def select(self, number: int | None) -> None:
         self.selected = number
@@ -279,7 +282,7 @@ class ReviewPanel:
 
     def _onExport(self) -> None:
         assert self.case
-        widgets.exportCase(self.case, self.message)
+        self.exporter.export(self.case)
 
     def _refresh(self, sort: bool = False) -> None:
         case = self.case

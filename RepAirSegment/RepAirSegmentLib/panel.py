@@ -1,6 +1,5 @@
 """Pick a CT, press Apply."""
 
-import re
 from collections import Counter
 from contextlib import suppress
 from datetime import datetime
@@ -15,6 +14,8 @@ from repair.phantom import make_phantom
 from RepAirLib import cases, views, widgets
 from RepAirLib.background import EXPECTED, Background, explain
 from RepAirLib.case import SceneCase
+from RepAirLib.exporter import Exporter
+from RepAirLib.nodes import airwaySegment, visibleSegments
 from RepAirSegmentLib import sample
 from RepAirSegmentLib.options import Options
 from RepAirSegmentLib.run import Request, Run
@@ -37,6 +38,7 @@ class SegmentPanel:
         self.cancel = widgets.button("Cancel", lambda: self.run.stop("Cancelled."))
         self.step, self.bar, self.message = widgets.plainLabel(), qt.QProgressBar(), widgets.Message()
         self.step.setMinimumWidth(100)
+        self.exporter = Exporter(self.message)
         self.resume = widgets.button("", self._onResume, "Every decision was saved as it was made.")
         self.open = widgets.button("Open a case…", self._onOpen, "Open a case folder on the CT that is picked above.")
 
@@ -74,6 +76,7 @@ class SegmentPanel:
     def cleanup(self) -> None:
         self.run.stop("")
         self.options.worker.stop()
+        self.exporter.worker.stop()
         self._background.forget()
         slicer.mrmlScene.RemoveObserver(self._observer)
         cases.sceneCases().closing.remove(self._onCaseClosing)
@@ -124,20 +127,15 @@ class SegmentPanel:
         names = {i: segmentation.GetSegment(i).GetName() for i in segmentation.GetSegmentIDs()} if segmentation else {}
         for segmentId, name in names.items():
             self.segment.addItem(name, segmentId)
-        # Among lungs and vessels, the one segment that is named as an airway is the one meant.
-        airways = [i for i, name in names.items() if re.search("airway|trache|bronch|fragment", name, re.IGNORECASE)]
         if chosen not in names:
-            chosen = airways[0] if len(airways) == 1 else ""
+            chosen = airwaySegment(node) if node else ""
         self.segment.setCurrentIndex(self.segment.findData(chosen))
         self._update()
 
     def _onApply(self) -> None:
         source, segmentIds = self.start.currentNode(), [self.segment.currentData]
         if source and not source.GetSegmentation().GetSegment(segmentIds[0]):
-            source.CreateDefaultDisplayNodes()
-            segmentIds = list(
-                filter(source.GetDisplayNode().GetSegmentVisibility, source.GetSegmentation().GetSegmentIDs())
-            )
+            segmentIds = visibleSegments(source)
         size, model = 0 if source else self.options.bytesToDownload, self.options.model.currentData
         if size and not slicer.util.confirmOkCancelDisplay(f"Download {model} from its makers ({size / 1e6:.0f} MB)?"):
             return
@@ -155,7 +153,7 @@ class SegmentPanel:
 
     def _onExport(self) -> None:
         assert self.case
-        widgets.exportCase(self.case, self.message)
+        self.exporter.export(self.case)
 
     def _loadPhantom(self) -> None:
         self.message.show("Generating the phantom…")

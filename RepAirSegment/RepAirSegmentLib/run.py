@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import slicer
 
 from repair.imaging.files import write_volume
@@ -15,7 +14,7 @@ from repair.imaging.limits import check_ct, check_size
 from RepAirLib import cases, installer, settings
 from RepAirLib.background import EXPECTED, Background, Failed, explain
 from RepAirLib.case import SceneCase
-from RepAirLib.nodes import segmentLayers, volumeOf
+from RepAirLib.nodes import merged, segmentLayers, volumeOf
 from RepAirLib.worker import Event, Worker
 
 # What each step is called, and its stretch of the progress bar.
@@ -106,8 +105,8 @@ class Run:
             check_ct(ct)
             write_volume(ct, scratch / "ct.nii")
             if layers:
-                masks = (layer.with_array(layer.array == value).resampled_like(ct).array for layer, value in layers)
-                write_volume(ct.with_array(functools.reduce(np.logical_or, masks)), scratch / "mask.nii.gz")
+                labels = merged(layers)
+                write_volume(labels.with_array(labels.array > 0).resampled_like(ct), scratch / "mask.nii.gz")
 
         def written() -> None:
             self._leftovers = [scratch]

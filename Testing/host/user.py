@@ -32,14 +32,14 @@ class User(Application):
         super().__init__(home, **options)
         self.answers, self.questions, self.longest_block = [], [], 0.0
         self.notice_exceptions()
-        for dialog in ("getExistingDirectory", "getSaveFileName"):
+        for dialog in ("getExistingDirectory", "getSaveFileName", "getOpenFileName"):
             setattr(QtWidgets.QFileDialog, dialog, staticmethod(lambda *arguments: str(self.answers.pop(0))))
         slicer.util.confirmOkCancelDisplay = lambda text: self.questions.append(text) or self.answers.pop(0)
         self.keep_cases_in(home / "cases")
 
     def reset(self):
         self.close_scene()
-        QtCore.QSettings().remove("RepAir/Python")
+        QtCore.QSettings().remove("RepAir")
         self.answers, self.questions = [], []
         for widget, _ in self.panels.values():
             widget.cleanup()
@@ -77,7 +77,8 @@ class User(Application):
     def timed(self):
         started = time.perf_counter()
         yield
-        self.longest_block = max(self.longest_block, time.perf_counter() - started)
+        self.last_block = time.perf_counter() - started
+        self.longest_block = max(self.longest_block, self.last_block)
 
     def click(self, widget, position=None):
         raw = vars(widget).get("raw", widget)
@@ -88,6 +89,7 @@ class User(Application):
             move = QtGui.QMouseEvent(QtCore.QEvent.MouseMove, position, raw.mapToGlobal(position), *_NO_BUTTON)
             self.qt.sendEvent(raw, move)
             QTest.mouseClick(raw, QtCore.Qt.LeftButton, pos=position)
+        self.last_click = self.last_block
         self.wait()
 
     def press(self, *keys, then_wait=True):
@@ -119,6 +121,37 @@ class User(Application):
         item = raw.item(table.keys.index(key), 0)
         raw.scrollToItem(item)
         self.click(raw.viewport(), raw.visualItemRect(item).center())
+
+    def drag(self, slider, share):
+        """The handle, to this share of the slider's range."""
+        raw, option = slider.raw, QtWidgets.QStyleOptionSlider()
+        raw.initStyleOption(option)
+        handle = raw.style().subControlRect(QtWidgets.QStyle.CC_Slider, option, QtWidgets.QStyle.SC_SliderHandle, raw)
+        end = QtCore.QPoint(round(handle.width() / 2 + share * (raw.width() - handle.width())), handle.center().y())
+        with self.timed():
+            QTest.mousePress(raw, QtCore.Qt.LeftButton, pos=handle.center())
+            self.qt.sendEvent(
+                raw,
+                QtGui.QMouseEvent(
+                    QtCore.QEvent.MouseMove,
+                    end,
+                    raw.mapToGlobal(end),
+                    QtCore.Qt.NoButton,
+                    QtCore.Qt.LeftButton,
+                    QtCore.Qt.NoModifier,
+                ),
+            )
+            QTest.mouseRelease(raw, QtCore.Qt.LeftButton, pos=end)
+
+    def open_tab(self, tabs, title):
+        bar = tabs.raw.tabBar()
+        self.click(bar, bar.tabRect([bar.tabText(index) for index in range(bar.count())].index(title)).center())
+
+    def click_plot(self, canvas, wanted):
+        """At a pixel where the plot shows what is wanted."""
+        canvas.raw.repaint()
+        pixels = (np.array([x, y]) for y in range(canvas.raw.height()) for x in range(40, canvas.raw.width(), 6))
+        self.click(canvas, QtCore.QPoint(*next(pixel for pixel in pixels if canvas._picker(pixel) == wanted).tolist()))
 
     def click_header(self, table, column):
         header = table.widget.raw.horizontalHeader()

@@ -6,7 +6,7 @@ from PySide6 import QtCore, QtWidgets
 from vtkmodules.qt.QVTKRenderWindowInteractor import QVTKRenderWindowInteractor
 
 _SLICE_MANAGERS = "Crosshair", "OrientationMarker", "ModelSlice", "Segmentations*2D"
-_THREE_D_MANAGERS = "Camera", "View", "Model", "Segmentations*3D"
+_THREE_D_MANAGERS = "Camera", "View", "OrientationMarker", "Model", "Segmentations*3D"
 
 
 class View(QVTKRenderWindowInteractor):

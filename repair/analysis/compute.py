@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from repair.analysis.results import Analysis
+from repair.atlas.atlas import Atlas
+from repair.atlas.placing import place
 from repair.case import Case
 from repair.gaps.assembly import Assembler
 from repair.imaging.lungs import Boundary
@@ -18,7 +20,7 @@ from repair.topology.bars import Barcode
 from repair.tree.airway_tree import AirwayTree
 from repair.tree.labels import Labelling
 from repair.tree.measures import measure_branches, tree_metrics
-from repair.tree.skeleton import trace_tree
+from repair.tree.skeleton import trace_tree, without_spurs
 from repair.treespace.encoding import encode
 
 CAVITY_ERRORS_MM = {"approximate": CAVITY_ERROR_MM, "exact": 0.0, "none": None}
@@ -52,7 +54,7 @@ def trace(voxels: Voxels, boundary: Boundary | None, cavity: str) -> Iterator[Tr
         yield Traced(voxels, tree, owners[upright.find_points(voxels.points)], voids, error_mm)
 
 
-def analyse(case: Case, assembler: Assembler, traced: Traced, labelling: Labelling) -> Analysis:
+def analyse(case: Case, assembler: Assembler, traced: Traced, labelling: Labelling, atlas: Atlas | None) -> Analysis:
     tree, measures = traced.tree, case.ct_measures
     branches = measure_branches(tree, labelling, measures.sections if measures else np.zeros((0, 5)))
     barcodes = {"upwards": directional_barcode(tree), "proximity": proximity_barcode(tree)}
@@ -64,13 +66,15 @@ def analyse(case: Case, assembler: Assembler, traced: Traced, labelling: Labelli
         "upwards_complexity": len(barcodes["upwards"].finite),
         "branch_proximity_mm": round(barcodes["proximity"].total_mm, 6),
     }
+    encoding = encode(tree, labelling)
+    placement = place(encoding, atlas) if atlas else None
     barcodes["cavity"] = traced.cavity.result()
     warnings = list(labelling.warnings)
     if case.boundary is None:
         warnings.append("With neither a CT nor lobes there is no lung surface, so the cavity barcode is empty.")
     surface = case.boundary.kind if case.boundary and traced.cavity_error_mm is not None else None
     return Analysis(
-        tree, labelling, branches, metrics, barcodes, surface, traced.cavity_error_mm, encode(tree, labelling), warnings
+        tree, labelling, branches, metrics, barcodes, surface, traced.cavity_error_mm, encoding, warnings, placement
     )
 
 
@@ -88,4 +92,4 @@ def _before_repair(traced: Traced, assembler: Assembler) -> AirwayTree:
         kept[tree.parents[point]] |= kept[point]
     parents = np.where(kept, tree.parents, -2)
     parents[:top], parents[top] = -2, -1
-    return AirwayTree.ordered(tree.points, parents, tree.radii)
+    return without_spurs(AirwayTree.ordered(tree.points, parents, tree.radii))

@@ -10,6 +10,7 @@ import numpy as np
 from repair import case as cases
 from repair.analysis.compute import CAVITY_ERRORS_MM, Traced, analyse, trace
 from repair.analysis.results import write_analysis, write_segments
+from repair.atlas.atlas import STARTER, read_atlas
 from repair.case import Case
 from repair.errors import InputError
 from repair.gaps.assembly import Assembler, Assembly
@@ -20,6 +21,8 @@ from repair.imaging.lungs import lobe_boundary, measure_lungs
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
 from repair.progress import Steps
+from repair.report.page import report
+from repair.review.evidence import blockage
 from repair.tree.anatomy import LABELS
 from repair.tree.centerlines import trace_centerlines
 from repair.tree.ct_measures import CtMeasures, sections_along
@@ -28,16 +31,18 @@ from repair.tree.labels import label_tree
 
 @dataclass(frozen=True)
 class AnalysisOptions:
-    """`lobes` is a label map's file; `cavity` is "approximate", "exact" or "none"."""
+    """`lobes` is a label map; `cavity` is "approximate", "exact" or "none"; an `atlas` of `None` places nothing."""
 
     lobes: str | Path | None = None
     cavity: str = "approximate"
+    atlas: str | Path | None = STARTER
 
     def __post_init__(self) -> None:
         if self.cavity not in CAVITY_ERRORS_MM:
             raise InputError(f"expected the cavity to be one of {', '.join(CAVITY_ERRORS_MM)}, got {self.cavity!r}")
-        if self.lobes and not Path(self.lobes).is_file():
-            raise InputError(f"the lobe map {self.lobes} does not exist")
+        for name, path in (("lobe map", self.lobes), ("atlas", self.atlas)):
+            if path and not Path(path).is_file():
+                raise InputError(f"the {name} {path} does not exist")
 
 
 def analyse_and_write(
@@ -50,7 +55,7 @@ def analyse_and_write(
     extra_volumes: Mapping[str, Volume] | None = None,
 ) -> Case:
     """`sources` are the files that `case` was read from, or `None` for a new case. Its `airways` are ignored."""
-    new = sources is None
+    new, atlas = sources is None, read_atlas(Path(options.atlas)) if options.atlas else None
     with (
         cases.update(folder, (*cases.OPTIONAL, *cases.ANALYSIS) if new else ()) as staging,
         ThreadPoolExecutor(1) as writer,
@@ -74,7 +79,7 @@ def analyse_and_write(
                 writing.append(
                     writer.submit(write_segments, case.initial, voxels.indices, labels, staging / "segments.seg.nrrd")
                 )
-                analysis = analyse(result, assembler, traced, labelling)
+                analysis = analyse(result, assembler, traced, labelling, atlas)
 
         if new:
             result = replace(result, provenance=case.provenance | {"seconds": dict(steps.seconds)})
@@ -82,6 +87,7 @@ def analyse_and_write(
             unchanged, files = {} if new else cases.encode_sources(case), cases.encode_sources(result)
             cases.write_files({name: data for name, data in files.items() if data != unchanged.get(name)}, staging)
             write_analysis(analysis, staging)
+            (staging / "report.html").write_text(report(result, analysis), encoding="utf-8")
             for job in writing:
                 job.result()
         if new:
@@ -98,7 +104,11 @@ def _with_lungs(case: Case, tree: Voxels, scan: tuple[Volume, Chest] | None, opt
             raise InputError("the mask does not lie in air in this CT: is it another scan's?")
         volume_ml, emphysema, surface = measure_lungs(*scan, tree)
         boundary = case.boundary if case.boundary and case.boundary.kind == "lobes" else surface
-        case = replace(case, ct_measures=CtMeasures(volume_ml, emphysema, np.zeros((0, 5))), boundary=boundary)
+        plugs = {link.id: blockage(link, scan[0]) for link in case.links if link.label == "obstruction"}
+        blockages = {str(number): (round(length, 1), round(hu)) for number, (_, length, hu) in plugs.items()}
+        case = replace(
+            case, ct_measures=CtMeasures(volume_ml, emphysema, np.zeros((0, 5)), blockages), boundary=boundary
+        )
     if options.lobes:
         case = replace(case, boundary=lobe_boundary(read_labels(Path(options.lobes)), tree))
     return case

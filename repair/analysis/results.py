@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from repair.atlas.placement import Placement
 from repair.imaging.files import write_volume
 from repair.imaging.volume import Volume
 from repair.terminology import of_bronchus
@@ -33,6 +34,13 @@ class Analysis:
     cavity_error_mm: float | None
     encoding: Tree | None
     warnings: list[str]
+    placement: Placement | None = None
+
+    def about_cavity(self) -> str:
+        if self.cavity_surface is None:
+            return "There is no cavity barcode: it was turned off, or there was no CT or lobe map to give it a surface."
+        error = f"to within {self.cavity_error_mm} mm" if self.cavity_error_mm else "exactly"
+        return f"From the surfaces of the airways and the {self.cavity_surface}, {error}."
 
 
 def write_analysis(analysis: Analysis, folder: Path) -> None:
@@ -50,6 +58,7 @@ def write_analysis(analysis: Analysis, folder: Path) -> None:
             name: [[birth, death if death < np.inf else None] for birth, death in barcode.bars.tolist()]
             for name, barcode in analysis.barcodes.items()
         },
+        "placement.json": analysis.placement and analysis.placement.to_json(),
         "analysis.json": {
             "bronchi": {
                 name: {"branch": branch, "confidence": round(labelling.confidences[name], 3)}
@@ -104,16 +113,18 @@ def parse_analysis(files: Mapping[str, bytes]) -> Analysis:
         for name in bars
     }
     encoding = rest["encoding"] and Tree.from_records(rest["encoding"])
+    placed = json.loads(files["placement.json"])
+    cavity = rest["cavity_surface"], rest["cavity_error_mm"]
     return Analysis(
         tree,
         labelling,
         branches,
         metrics,
         barcodes,
-        rest["cavity_surface"],
-        rest["cavity_error_mm"],
+        *cavity,
         encoding,
         rest["warnings"],
+        placed and Placement.from_json(placed),
     )
 
 

@@ -13,7 +13,7 @@ _THINNEST_MM = 0.01  # such a bridge is only the one or two voxels that join its
 
 
 def corner_links(pieces: Pieces) -> tuple[np.ndarray, list[Link]]:
-    """A point of the trachea in the largest piece, and a link to each piece that touches it, or touches one that does."""
+    """A point of the trachea in the largest piece, and links to the pieces that touch it, or each other."""
     largest, voxels, count = pieces.sizes.argmax(), pieces.voxels, len(pieces.sizes)
     others = np.flatnonzero(pieces.labels != largest)
     beside = voxels.find(voxels.indices[others, None] + np.array(list(product((-1, 0, 1), repeat=3))))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from repair.gaps.link import Link
 from repair.imaging.volume import Volume
 from repair.review.evidence import blockage
 from repair.review.session import Review
@@ -27,11 +28,15 @@ class Finding:
     decided_at: str
 
 
+def is_finding(link: Link) -> bool:
+    return link.label == "obstruction" and (link.first_choice or link.decision == "accepted")
+
+
 def list_findings(review: Review, ct: Volume) -> list[Finding]:
-    """Each obstruction that is a first choice or was accepted, those with the most airway beyond them first."""
+    """Those with the most airway beyond them first."""
     found = []
     for link in review.links:
-        if link.label == "obstruction" and (link.first_choice or link.decision == "accepted"):
+        if is_finding(link):
             centre, length_mm, mean_hu = blockage(link, ct)
             found.append(
                 Finding(

@@ -25,7 +25,7 @@ class Store:
     """Opens a review from a case's source files, and saves it to `folder`.
 
     When that folder cannot be written, or no longer holds this case, the review goes to one under `spare_home` whose
-    name follows from the case, so that it is found again.
+    name follows from the case, so that it is found again. `others` are the source files that a review does not change.
     """
 
     def __init__(self, sources: Files, folder: Path, spare_home: Path, spare_prefix: str) -> None:
@@ -41,15 +41,16 @@ class Store:
             Pieces(Voxels(grid, Pieces(read.initial).voxels.indices)), read.root, read.links, read.edits
         )
         self.provenance, self.warnings = read.provenance, read.warnings
-        self._fixed = {name: data for name, data in sources.items() if name in case.SOURCES and name not in _REVIEWED}
+        self.others = {name: data for name, data in sources.items() if name in case.SOURCES and name not in _REVIEWED}
         self._identity = _identity(sources, read.links)
         self.folder, self.spare = folder, spare_home / f"{spare_prefix}_{self._identity[:12]}"
+        self.saved_in = folder
         self._seen: dict[Path, Files] = {}
 
     def sources(self) -> Files:
         """The case's source files as the review stands."""
         edits = self.review.assembler.edits
-        files = {**self._fixed, "links.json": case.encode_links(self.review.links)}
+        files = {**self.others, "links.json": case.encode_links(self.review.links)}
         return files | {"edits.json": case.encode_edits(edits)} if edits else files
 
     def catch_up(self) -> int:
@@ -99,11 +100,7 @@ class Store:
                     np.union1d(np.setdiff1d(ours.erased, theirs.painted), theirs.erased),
                 )
             )
-        self._fixed = (
-            {name: data for name, data in found.items() if name not in _REVIEWED}
-            if folder == self.folder
-            else self._fixed
-        )
+        self.others |= {name: data for name, data in found.items() if name not in _REVIEWED and data != seen.get(name)}
         self._seen[folder] = found
         return changed
 
@@ -116,10 +113,13 @@ class Store:
         seen, sources = self._seen[folder], self.sources()
         if "edits.json" in seen:
             sources = {"edits.json": case.encode_edits(Edits()), **sources}
-        changed = {name: data for name, data in sources.items() if name not in self._fixed and data != seen.get(name)}
+        changed = {name: data for name, data in sources.items() if data != seen.get(name)}
         if files or changed:
             _put(folder, files | changed, case.ANALYSIS if changed else ())
-        self._seen[folder] = {**seen, **changed}
+        self._seen[folder], self.saved_in = (
+            {**seen, **changed},
+            folder if folder in (self.folder, self.spare) else self.saved_in,
+        )
 
 
 def tree_file(tree: Voxels) -> Files:

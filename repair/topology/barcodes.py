@@ -32,7 +32,7 @@ def directional_barcode(tree: AirwayTree, direction: ArrayLike = UPWARDS) -> Bar
 
 
 def proximity_barcode(tree: AirwayTree) -> Barcode:
-    """Degree 1, as the centreline thickens. A bar's ends are the two points that first touch, and its place between them."""
+    """Degree 1, as the centreline thickens. A bar's ends are the two points that first touch."""
     bars, edges, _ = _alpha(tree.points, 1)
     return longest_first(bars, tree.points[edges].mean(axis=1), edges)
 

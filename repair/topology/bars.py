@@ -33,6 +33,32 @@ def longest_first(bars: np.ndarray, places: np.ndarray, ends: np.ndarray | None 
     return Barcode(bars[order], places[order], None if ends is None else ends[order])
 
 
+def sweep(tree: AirwayTree, direction: np.ndarray) -> Barcode:
+    """`barcodes.directional_barcode` without GUDHI, for Slicer, where it must follow a slider."""
+    heights = tree.points @ direction
+    depths, child, parent = heights.max() - heights, np.arange(1, len(heights)), tree.parents[1:]
+    # Each point first flows to its peak, so only the few edges between two peaks' slopes are left to merge.
+    later = np.where(depths[child] >= depths[parent], child, parent)
+    peaks = np.arange(len(depths))
+    peaks[later] = child + parent - later
+    while not np.array_equal(peaks, peaks[peaks]):
+        peaks = peaks[peaks]
+    passes = np.flatnonzero(peaks[child] != peaks[parent])
+    elders, ends = dict[int, int](), [(int(depths.argmin()), int(depths.argmax()))]
+    for edge in passes[np.argsort(depths[later[passes]], kind="stable")].tolist():
+        sides = [int(peaks[child[edge]]), int(peaks[parent[edge]])]
+        for side in (0, 1):
+            while sides[side] in elders:
+                sides[side] = elders[sides[side]]
+        elder, younger = sorted(sides, key=depths.__getitem__)
+        elders[younger] = elder
+        if depths[later[edge]] > depths[younger]:
+            ends.append((younger, int(later[edge])))
+    bars = depths[np.array(ends)]
+    bars[0, 1] = np.inf
+    return longest_first(bars, tree.points[[peak for peak, _ in ends]], np.array(ends))
+
+
 def complexity(tree: AirwayTree, directions: np.ndarray) -> np.ndarray:
     """The number of finite degree-0 bars for each of (n, 3) directions: on a tree, the peaks but for the highest.
 

@@ -25,7 +25,7 @@ class AirwayTree:
 
     @classmethod
     def ordered(cls, points: np.ndarray, parents: np.ndarray, radii: np.ndarray) -> AirwayTree:
-        """From points in any order. The one with parent -1 is the root; any with parent -2, and all below, are dropped."""
+        """From points in any order. Parent -1 marks the root; parent -2 drops a point and all below it."""
         children: list[list[int]] = [[] for _ in range(len(parents) + 2)]
         for child, parent in enumerate(parents.tolist()):
             children[parent].append(child)

@@ -32,7 +32,18 @@ NAMES = {
 }
 
 # A segment has the same colour in both lungs, and neighbours differ in lightness as well as in hue.
-_SEGMENT_COLOURS = "#E6194B #FFB000 #4363D8 #3CB44B #F58BD0 #911EB4 #9A6324 #42D4F4 #F2E500 #00786E".split()
+_SEGMENT_COLOURS = [
+    "#E6194B",
+    "#FFB000",
+    "#4363D8",
+    "#3CB44B",
+    "#F58BD0",
+    "#911EB4",
+    "#9A6324",
+    "#42D4F4",
+    "#F2E500",
+    "#00786E",
+]
 COLOURS = {
     **dict(zip(CENTRAL, ("#E8E2D4", "#C9C2B2", "#C9C2B2", "#A9A394"), strict=True)),
     **dict(zip(LOBES, ("#D9A8A0", "#A8C9A0", "#9FB0CC", "#D9A8A0", "#9FB0CC"), strict=True)),

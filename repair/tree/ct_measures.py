@@ -14,11 +14,15 @@ SECTION_SPACING_MM = 2
 
 @dataclass(frozen=True, eq=False)
 class CtMeasures:
-    """`sections` is (n, 5): an RAS point, the lumen's diameter there, and the wall's thickness or NaN."""
+    """`sections` is (n, 5): an RAS point, the lumen's diameter there, and the wall's thickness or NaN.
+
+    `blockages` gives the length and the mean HU of each link labelled obstruction, by its id.
+    """
 
     lung_volume_ml: float
     emphysema_share: float
     sections: np.ndarray
+    blockages: dict[str, tuple[float, int]]
 
 
 def sections_along(ct: Volume, lines: AirwayTree | Centerlines) -> np.ndarray:

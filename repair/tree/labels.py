@@ -161,6 +161,7 @@ def _find_carina(tree: AirwayTree, warnings: list[str]) -> tuple[int, dict[str, 
         return int(spine[-1]), {"R": [], "L": []}, 0.5
     side = "R" if centres[trunk[1], 0] > tree.points[spine[: tree.stops[0] // 2 + 1], 0].mean() else "L"
     warnings.append(
-        f"No carina was found. The tree is labelled as a {SIDES[side]} lung alone, and its main bronchus counts as trachea."
+        f"No carina was found. "
+        f"The tree is labelled as a {SIDES[side]} lung alone, and its main bronchus counts as trachea."
     )
     return max(int(tree.stops[0]) - 1 - _MAIN_BRONCHUS_MM[side], 0), {"R": [], "L": [], side: tree.children[0]}, 0.7

@@ -31,7 +31,7 @@ _SPLITS = (_PART != 0) & (_PART != _WHOLE)
 
 @dataclass(frozen=True)
 class Choice:
-    """`held` is the set of segments in each branch down to the `ends`, which are segments, undivided trunks or strays."""
+    """`held` is the set of segments in each branch down to the `ends`: segments, undivided trunks or strays."""
 
     held: dict[int, int]
     ends: set[int]

@@ -30,7 +30,7 @@ def trace_tree(voxels: Voxels) -> tuple[AirwayTree, np.ndarray]:
     tree = _rooted(trace_centerlines(voxels))
     if tree.steps_mm.sum() < MIN_LENGTH_MM:
         raise InputError(f"the mask is no airway tree: its centreline is under {MIN_LENGTH_MM} mm long")
-    tree = _without_spurs(_with_forks_where_paths_part(_without_spurs(tree))).resampled(STEP_MM)
+    tree = without_spurs(_with_forks_where_paths_part(without_spurs(tree))).resampled(STEP_MM)
     tree = replace(tree, points=_smoothed(tree, tree.points, np.ones(len(tree.points))))
     owners = tree.owners(voxels.points)
     centred = _centred(tree, voxels, owners)
@@ -64,7 +64,7 @@ def _hung_from(lines: Centerlines | AirwayTree, root: int) -> AirwayTree:
     return AirwayTree.ordered(lines.points, parents, lines.radii)
 
 
-def _without_spurs(tree: AirwayTree) -> AirwayTree:
+def without_spurs(tree: AirwayTree) -> AirwayTree:
     """A spur is a last branch that hardly leaves the lumen it springs from. Of a frayed end, the longest stays."""
     while True:
         # How far each point stands clear of the wide airways, other than its own branch.

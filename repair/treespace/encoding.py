@@ -1,10 +1,10 @@
 """An airway tree as a point of tree space, and the way back to curves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
-from repair.gaps.curves import evenly_spaced
+from repair.gaps.curves import arc_lengths, evenly_spaced
 from repair.tree.airway_tree import AirwayTree
 from repair.tree.anatomy import OFTEN_ABSENT, SEGMENTS
 from repair.tree.labels import Labelling
@@ -12,6 +12,7 @@ from repair.treespace.tree import Edge, Tree
 
 LEAVES = tuple(name for name in SEGMENTS if name not in OFTEN_ABSENT)
 LANDMARKS = 5
+LEAF_MM = (12, 20)
 
 
 def encode(tree: AirwayTree, labelling: Labelling) -> Tree | None:
@@ -33,8 +34,20 @@ def encode(tree: AirwayTree, labelling: Labelling) -> Tree | None:
     for branch, leaves in sorted(below.items()):
         if leaves != below[0]:
             paths.setdefault(frozenset(leaves), []).append(tree.points[tree.path(branch)])
+    for name in below[0]:
+        paths[frozenset([name])][-1] = _leaf(tree, ends[name])
     curves = {edge: evenly_spaced(np.concatenate(parts)[None], LANDMARKS + 1)[0] for edge, parts in paths.items()}
     return Tree({edge: (curve[1:] - curve[0]).round(4).ravel() for edge, curve in curves.items()})
+
+
+def _leaf(tree: AirwayTree, branch: int) -> np.ndarray:
+    """A segment's first branch, kept within `LEAF_MM`: beyond that, its length says more of the mask's depth."""
+    sizes, points = tree.subtree_sums(tree.steps_mm * tree.radii), tree.points[tree.path(branch)]
+    wanted = np.clip(arc_lengths(points)[-1], *LEAF_MM)
+    while arc_lengths(points)[-1] < wanted and tree.children[branch]:
+        branch = max(tree.children[branch], key=sizes.__getitem__)
+        points = np.vstack([points, tree.points[tree.path(branch)[1:]]])
+    return points[: np.searchsorted(arc_lengths(points), wanted - 1e-6) + 1]
 
 
 def curves_of(tree: Tree) -> dict[Edge, np.ndarray]:
@@ -47,7 +60,7 @@ def curves_of(tree: Tree) -> dict[Edge, np.ndarray]:
     return curves
 
 
-def restricted(tree: Tree, leaves: Sequence[str]) -> Tree:
+def restricted(tree: Tree, leaves: Iterable[str]) -> Tree:
     """What `encode` would give if only these leaves were there: edges that no longer fork run together."""
     kept, paths = frozenset(leaves) & set(tree.leaves), dict[Edge, list[np.ndarray]]()
     for edge, curve in curves_of(tree).items():

@@ -29,6 +29,13 @@ def from_first(packed: Packed) -> tuple[np.ndarray, np.ndarray]:
     return distances[0, 1:], ratios
 
 
+def distances_to(tree: Tree, others: Packed) -> np.ndarray:
+    """`others` must have the tree's leaves."""
+    own = pack([tree])
+    columns = (np.concatenate(parts) for parts in zip(own[1:], others[1:], strict=True))
+    return from_first(Packed(np.append(0, own.starts[1] + others.starts), *columns))[0]
+
+
 def distance(a: Tree, b: Tree) -> float:
     return float(from_first(pack([a, b]))[0][0])
 

@@ -15,7 +15,7 @@ _GONE = 1e-7
 
 @dataclass(frozen=True)
 class _Guess:
-    """`edges` are ascending positions among the distinct edges; each vector is its sum over the trees times `scales`."""
+    """`edges` are ascending positions among the distinct edges; a vector is its sum over the trees times `scales`."""
 
     edges: np.ndarray
     scales: np.ndarray
@@ -70,7 +70,7 @@ class _Problem:
         return guess
 
     def grown(self, best: _Guess) -> _Guess | None:
-        """A better tree with more edges, if there is one. Edges may pay only together, so whole topologies are tried."""
+        """A better tree with more edges, if any. Edges may pay only together, so whole topologies are tried."""
         tried = set()
         for seed in self._compatible(self.strongest, best.edges)[:_SEEDS]:
             edges, scales = self.completed(best.edges, best.scales, seed, _TRIAL_SCALE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -53,6 +54,12 @@ class Tree:
         for mask, vector in zip(masks.tolist(), vectors, strict=True):
             edges[frozenset(leaf for place, leaf in enumerate(leaves) if mask >> place & 1)] = vector
         return cls(edges)
+
+    def with_vectors(self, vectors: np.ndarray) -> Tree:
+        """The same topology, so it needs no checking."""
+        other = copy.copy(self)
+        other.vectors, other.edges = vectors, dict(zip(self.edges, vectors, strict=True))
+        return other
 
     def to_records(self) -> list[dict[str, list]]:
         """For JSON."""

@@ -7,6 +7,7 @@ The modules run in the test host, which draws without a GPU.
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,30 @@ def press(user: Any, panel: Any, key: str) -> tuple[float, ...]:
     until = marks[-1] + 0.4
     user.wait(lambda: time.perf_counter() > until)
     return tuple(1000 * (mark - marks[0]) for mark in marks[1:])
+
+
+def explore(user: Any, panel: Any) -> None:
+    """Each control of TreeTopology, up to the point where the views would be drawn."""
+    controls = {
+        "Direction": [panel.direction.plane, panel.direction.azimuth, panel.direction.elevation],
+        "Proximity": [panel.proximity.radius],
+        "Cavity": [panel.cavity.radius],
+        "Placement": [panel.placement.morph],
+    }
+    print("\n| tab | slider, slowest ms | click in a plot, slowest ms |\n|---|---|---|")
+    for tab, (title, sliders) in zip(
+        (panel.direction, panel.proximity, panel.cavity, panel.placement), controls.items(), strict=True
+    ):
+        user.open_tab(panel.tabs, title)
+        dragged, clicked = [], []
+        for slider, share in product(sliders, np.linspace(0.9, 0.1, 8)):
+            user.drag(slider, share)
+            dragged.append(user.last_block)
+            user.wait()
+        for wanted in (1, 2) * 3:
+            user.click_plot(next(iter(tab.plots.values())), wanted)
+            clicked.append(user.last_click)
+        print(f"| {title} | {1000 * max(dragged):.0f} | {1000 * max(clicked):.0f} |")
 
 
 def main(home: Path) -> None:
@@ -81,6 +106,10 @@ def main(home: Path) -> None:
     stage("sorting", lambda: user.click_header(panel.links.table, 3))
     user.answers.append(home / "exported")
     stage("Export", lambda: user.click(panel.export))
+    user.wait(lambda: not panel.exporter.worker.pid)
+    exploring = user.select_module("TreeTopology")
+    stage("Analyse", lambda: user.click(exploring.analyse), lambda: exploring.stage)
+    explore(user, exploring)
     print("\n| action | seconds | longest block, s |\n|---|---|---|")
     for name, (seconds, block) in blocks.items():
         print(f"| {name} | {seconds:.2f} | {block:.2f} |")

@@ -1,0 +1,34 @@
+"""Exporting a case from a panel."""
+
+from RepAirLib import installer, settings, widgets
+from RepAirLib.background import EXPECTED, explain
+from RepAirLib.case import SceneCase
+from RepAirLib.worker import Worker
+
+
+class Exporter:
+    """The review and its mask are written at once. The worker then adds the analysis and the report."""
+
+    def __init__(self, message: widgets.Message) -> None:
+        self.worker, self._message = Worker(), message
+
+    def export(self, case: SceneCase) -> None:
+        folder = widgets.askFolder("Export the case to an empty folder")
+        if folder is None:
+            return
+        try:
+            case.export(folder)
+        except EXPECTED as error:
+            self._message.warn(f"Nothing was exported. {explain(error)}")
+            return
+        said = f"{case.takeNotices()} The case is in {folder}".strip()
+
+        def unanalysed(cause: str) -> None:
+            self._message.warn(f"{said}, but without measurements or a report. {cause}")
+
+        if not installer.ready():
+            unanalysed("The engine is not installed.")
+            return
+        self._message.show(f"{said}. Its measurements and its report follow…")
+        command = ["repair", "analyze", str(folder), "--progress", "json"]
+        self.worker.start(settings.enginePython(), command, lambda event: self._message.show(f"{said}."), unanalysed)

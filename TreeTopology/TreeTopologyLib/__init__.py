@@ -1,0 +1,1 @@
+"""TreeTopology's panel, its tabs, and the results behind them."""

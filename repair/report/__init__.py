@@ -1,0 +1,1 @@
+"""Figures that the panels and the report share, and the report itself. It needs only what Slicer bundles."""

@@ -1,0 +1,24 @@
+"""Measures by the names that people know them by."""
+
+# A key of metrics.json: its name, and how its value is shown.
+MEASURES = {
+    "tree_length_mm": ("Tree length", "{:,.0f} mm"),
+    "tree_length_before_repair_mm": ("Tree length before repair", "{:,.0f} mm"),
+    "branch_count": ("Total airway count", "{}"),
+    "branch_count_before_repair": ("Airway count before repair", "{}"),
+    "branch_point_count": ("Branch points", "{}"),
+    "lumen_volume_ml": ("Lumen volume", "{:.1f} mL"),
+    "pi10_mm": ("Pi10", "{:.2f} mm"),
+    "lung_volume_ml": ("Lung volume", "{:,.0f} mL"),
+    "emphysema_share": ("Lung below -950 HU", "{:.1%}"),
+    "upwards_complexity": ("Upwards complexity", "{}"),
+    "branch_proximity_mm": ("Branch-to-branch proximity", "{:.1f} mm"),
+}
+
+
+def shown(key: str, value: float | None) -> str:
+    """
+    >>> shown("emphysema_share", 0.0123), shown("pi10_mm", None)
+    ('1.2%', 'not measured')
+    """
+    return "not measured" if value is None else MEASURES[key][1].format(value)
