@@ -1,5 +1,6 @@
 """Exporting a case from a panel."""
 
+from repair.errors import InputError
 from RepAirLib import installer, settings, widgets
 from RepAirLib.background import EXPECTED, explain
 from RepAirLib.case import SceneCase
@@ -26,9 +27,12 @@ class Exporter:
         def unanalysed(cause: str) -> None:
             self._message.warn(f"{said}, but without measurements or a report. {cause}")
 
-        if not installer.ready():
-            unanalysed("The engine is not installed.")
+        try:
+            if not installer.ready():
+                raise InputError("the engine is not installed")
+            command = ["repair", "analyze", str(folder), *settings.atlasOptions(), "--progress", "json"]
+        except InputError as error:
+            unanalysed(explain(error))
             return
         self._message.show(f"{said}. Its measurements and its report follow…")
-        command = ["repair", "analyze", str(folder), "--progress", "json"]
         self.worker.start(settings.enginePython(), command, lambda event: self._message.show(f"{said}."), unanalysed)

@@ -7,6 +7,7 @@ from pathlib import Path
 import qt
 import slicer
 
+from repair.errors import InputError
 from RepAirLib.worker import Python
 
 PYTHON, CASES, ATLAS = "RepAir/Python", "RepAir/Cases", "RepAir/Atlas"
@@ -37,3 +38,12 @@ def enginePython() -> Python:
     named = Path(read(PYTHON)).expanduser()
     inside = (named / name for name in ("bin/python", "Scripts/python.exe", "python.exe"))
     return Python(str(next(filter(Path.is_file, inside), named)), slicer.util.startupEnvironment())
+
+
+def atlasOptions() -> list[str]:
+    """For `repair analyze`. An atlas that has gone is refused once, and then forgotten."""
+    path = read(ATLAS)
+    if path and not Path(path).is_file():
+        write(ATLAS, "")
+        raise InputError(f"the atlas {path} is no longer there. From now on, the starter atlas is used")
+    return [f"--atlas={path}"] * bool(path)

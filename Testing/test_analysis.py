@@ -132,6 +132,7 @@ def test_a_correction_is_kept_in_the_case_and_guards_it(files, case_folder, refu
 def test_a_mask_written_over_a_case_leaves_nothing_of_the_old_ct(files, case_folder):
     assert main(["analyze", str(files / "mask.nii.gz"), "-o", str(case_folder)]) == 0
     assert read_case(case_folder).ct_measures is read_case(case_folder).boundary is None
+    assert any("is not joined to the tree" in warning for warning in read_analysis(case_folder).warnings)
 
 
 def test_mistakes_are_named(files, case_folder, phantom, tmp_path, refusal):

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -83,6 +84,11 @@ def test_a_tree_that_lacks_leaves_is_placed_on_the_rest_and_says_so(built):
 def test_an_atlas_survives_its_file_whatever_the_order_of_its_trees(cohort, built, tmp_path):
     write_atlas(build_atlas(cohort[0][::-1], "<b>Site</b>", "Generated.")[0], tmp_path / "atlas.npz")
     assert place(cohort[0][5], read_atlas(tmp_path / "atlas.npz")).to_json() == place(cohort[0][5], built[0]).to_json()
+
+
+def test_an_atlas_of_the_first_format_opens_and_places_its_members():
+    atlas = read_atlas(Path(__file__).parent / "stored" / "atlas-1.npz")
+    assert place(atlas.member(2), atlas).distances == pytest.approx([atlas.centroid_distances[2]], abs=1e-3)
 
 
 def test_a_damaged_atlas_or_one_that_holds_code_is_refused(built, tmp_path):

@@ -54,7 +54,7 @@ def test_every_tab_on_a_real_scan(user, tmp_path, monkeypatch):
     user.click(segmenting.open)
     user.wait(lambda: segmenting.case)
     panel = user.select_module("TreeTopology")
-    analyse(user, panel)
+    settle(user, panel)
     analysis, tab = panel.subject.analysis, panel.tree
     tree, bronchi = analysis.tree, analysis.labelling.bronchi
 

@@ -30,7 +30,7 @@ def main(with_peer: bool) -> None:
         report("`run --mask`, DICOM", "run", scan, "--mask", mask_path(DICOM_SCAN, "raw"), *quietly)
         ours, _ = report("`run`, DICOM", "run", scan, "--device", "cpu", *quietly)
         steps = json.loads((case / "case.json").read_bytes())["provenance"]["seconds"]
-        report("`analyze`", "analyze", case)
+        report("`analyze`", "analyze", case, "--progress", "none")
     notes = [f"Steps of the last run: {steps}"]
 
     for pair in json.loads((DATA / "atm22-scores.json").read_bytes())["pairs"]:

@@ -62,7 +62,7 @@ def explore(user: Any, panel: Any) -> None:
             user.drag(slider, share)
             dragged.append(user.last_block)
             user.wait()
-        for wanted in (1, 2) * 3:
+        for wanted in (1, 1 + (tab is not panel.placement)) * 3:
             user.click_plot(next(iter(tab.plots.values())), wanted)
             clicked.append(user.last_click)
         print(f"| {title} | {1000 * max(dragged):.0f} | {1000 * max(clicked):.0f} |")
@@ -107,9 +107,12 @@ def main(home: Path) -> None:
     user.answers.append(home / "exported")
     stage("Export", lambda: user.click(panel.export))
     user.wait(lambda: not panel.exporter.worker.pid)
-    exploring = user.select_module("TreeTopology")
-    stage("Analyse", lambda: user.click(exploring.analyse), lambda: exploring.stage)
-    explore(user, exploring)
+    stage(
+        "opening TreeTopology, which analyses",
+        lambda: user.select_module("TreeTopology"),
+        lambda: user.panels["TreeTopology"][0].panel.stage,
+    )
+    explore(user, user.panels["TreeTopology"][0].panel)
     print("\n| action | seconds | longest block, s |\n|---|---|---|")
     for name, (seconds, block) in blocks.items():
         print(f"| {name} | {seconds:.2f} | {block:.2f} |")

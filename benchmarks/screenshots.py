@@ -33,7 +33,6 @@ def main(home: Path) -> None:
     user.screenshot(DOCS / "review.png")
 
     exploring = user.select_module("TreeTopology")
-    user.click(exploring.analyse)
     user.wait(lambda: exploring.stage)
     user.click_row(exploring.tree.table, exploring.subject.analysis.labelling.bronchi["R8"])
     user.screenshot(DOCS / "topology.png")

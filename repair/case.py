@@ -61,6 +61,11 @@ class Case:
     boundary: Boundary | None = None
     analysis: Analysis | None = None
 
+    @property
+    def searched_for_gaps(self) -> bool:
+        """False for a case that was made from a mask alone."""
+        return "gap_classifier_sha256" in self.provenance
+
 
 def read_case(folder: Path) -> Case:
     return replace(read_inputs(folder), airways=read_mask(folder / "airways.nii.gz"), analysis=read_analysis(folder))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import json
 import sys
 from collections import Counter
@@ -26,6 +28,7 @@ _LISTENERS = {"text": on_terminal, "json": as_json_lines, "none": None}
 def main(argv: Sequence[str] | None = None) -> int:
     """0 on success, 2 for refused input, 1 when the machine fails us, 130 when interrupted."""
     arguments = _parser().parse_args(argv)
+    atexit.register(gc.freeze)  # or Python spends most of a second sweeping torch's objects on its way out
     try:
         arguments.command(arguments)
     except (InputError, OSError) as error:

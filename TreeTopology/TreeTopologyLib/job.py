@@ -104,9 +104,9 @@ class Job:
             inputs["lobes.nii.gz"] = functools.partial(
                 merged, [(Volume(x.array, back @ x.affine), value) for x, value in layers]
             )
-        stamp, atlas = subject.stamp(), settings.read(settings.ATLAS)
+        stamp = subject.stamp()
         options = [f"--{name.split('.')[0]}={scratch / name}" for name in inputs if not name.startswith("mask")]
-        options += [f"--atlas={atlas}"] * bool(atlas)
+        options += settings.atlasOptions()
 
         def write() -> None:
             for name, make in inputs.items():

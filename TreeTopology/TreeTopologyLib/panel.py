@@ -9,9 +9,9 @@ import slicer
 
 from repair.errors import InputError
 from repair.tree.corrections import Correction
-from RepAirLib import cases, views, widgets
+from RepAirLib import cases, installer, views, widgets
 from RepAirLib.background import EXPECTED, explain
-from RepAirLib.case import SEGMENTATION
+from RepAirLib.case import SEGMENTATION, SceneCase
 from TreeTopologyLib.compare_tab import CompareTab
 from TreeTopologyLib.direction_tab import DirectionTab
 from TreeTopologyLib.job import Job
@@ -68,6 +68,7 @@ class TopologyPanel:
         layout.addWidget(self.tabs, 1000)
         layout.addStretch(1)
         self._observer = slicer.mrmlScene.AddObserver(slicer.mrmlScene.StartCloseEvent, self._onSceneClosing)
+        cases.sceneCases().closing.append(self._onCaseClosing)
         self._refresh()
 
     def enter(self) -> None:
@@ -88,6 +89,7 @@ class TopologyPanel:
         self.exit()
         self.job.stop()
         slicer.mrmlScene.RemoveObserver(self._observer)
+        cases.sceneCases().closing.remove(self._onCaseClosing)
 
     def _openChosen(self) -> None:
         node = self.selector.currentNode()
@@ -120,6 +122,8 @@ class TopologyPanel:
                 self._refresh()
                 self._activate(frame=first)
                 self._checkFreshness()
+            elif subject.case and installer.ready() and not self.job.active:
+                self._start(None, None)
         except InputError as error:
             self.message.warn(explain(error))
         self._refresh()
@@ -210,6 +214,13 @@ class TopologyPanel:
     def _onSceneClosing(self, scene: slicer.vtkMRMLScene, event: str) -> None:
         self.job.stop("The analysis was stopped, because the scene was closed.")
         self._release()
+
+    def _onCaseClosing(self, case: SceneCase) -> None:
+        """Without its CT, what is left is a plain segmentation."""
+        if self.subject and self.subject.case is case:
+            self.job.stop("The analysis was stopped, because its case left the scene.")
+            self._release()
+            qt.QTimer.singleShot(50, self._openChosen)
 
     def _refresh(self) -> None:
         for widget in (self.bar, self.cancel):

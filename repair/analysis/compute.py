@@ -23,6 +23,7 @@ from repair.tree.measures import measure_branches, tree_metrics
 from repair.tree.skeleton import trace_tree, without_spurs
 from repair.treespace.encoding import encode
 
+_NOTABLE_SHARE = 0.02
 CAVITY_ERRORS_MM = {"approximate": CAVITY_ERROR_MM, "exact": 0.0, "none": None}
 
 
@@ -70,6 +71,11 @@ def analyse(case: Case, assembler: Assembler, traced: Traced, labelling: Labelli
     placement = place(encoding, atlas) if atlas else None
     barcodes["cavity"] = traced.cavity.result()
     warnings = list(labelling.warnings)
+    left_out = 1 - len(traced.voxels) / len(assembler.pieces.voxels)
+    if not case.searched_for_gaps and left_out > _NOTABLE_SHARE:
+        warnings.append(
+            f"{left_out:.0%} of the mask is not joined to the tree, and is left out. Repair it with its CT first."
+        )
     if case.boundary is None:
         warnings.append("With neither a CT nor lobes there is no lung surface, so the cavity barcode is empty.")
     surface = case.boundary.kind if case.boundary and traced.cavity_error_mm is not None else None

@@ -99,7 +99,7 @@ def _measurements(analysis: Analysis) -> Iterator[str]:
 
 def _obstructions(case: Case, analysis: Analysis) -> Iterator[str]:
     yield "<h2>Obstructions</h2>"
-    if "gap_classifier_sha256" not in case.provenance:
+    if not case.searched_for_gaps:
         yield _text("This case was made from a mask alone, so none were looked for.")
         return
     rows, measured, tree = [], case.ct_measures.blockages if case.ct_measures else {}, analysis.tree

@@ -114,7 +114,9 @@ class LungSearch:
         # A blocked segment keeps its calibre, though, which a twig never had.
         thinness = np.minimum(np.log(self._calibres[:, None] / (_CALIBRE * shares**_MURRAY)), 0) / 0.2
         sizes = np.where(
-            ratios > 0, ratios / 0.45, np.hypot(np.maximum(ratios, -1.5) / 0.7, np.minimum(-thinness, -ratios / 0.4))
+            ratios > 0,
+            ratios / 0.45,
+            np.hypot(np.maximum(ratios, -1.5) / 0.7, np.minimum(-thinness, -ratios / 0.4)),
         )
         cost = _heavy_tailed(angles) + _heavy_tailed(distances) + self._depth * _heavy_tailed(sizes) - _USUAL_MISFIT
         forks = np.array(
@@ -122,10 +124,15 @@ class LungSearch:
         )
         undivided = self._depth * (0.5 + 0.7 * counts) + (4 + 4 * counts) * forks[:, None]
         self._end_costs = cost + (counts > 1) * undivided
+        # A trunk of two lobes can only come straight off the main bronchus.
+        distal = ~np.isin(self._tree.branch_parents[self._branches], self._tops)
+        self._end_costs[np.ix_(distal, counts > 5)] = np.inf
         subsuperior = (self._headings @ turn @ unit(SUBSUPERIOR) > 0.8) & (
             self._starts[:, 2] < usual[5, 2] + shifts[5, 2]
         )
-        self._stray_costs = self._depth * (35 * self._shares + ~subsuperior * np.minimum(self._shares / 0.015, 1.2))
+        self._stray_costs = 35 * self._shares * np.clip(
+            3 * self._shares, self._depth, 1
+        ) + self._depth * ~subsuperior * np.minimum(self._shares / 0.015, 1.2)
         for branch, allowed in self._required.items():
             self._require(branch, allowed)
         self._tables: dict[int, np.ndarray] = {}

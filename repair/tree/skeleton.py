@@ -44,16 +44,18 @@ def trace_tree(voxels: Voxels) -> tuple[AirwayTree, np.ndarray]:
 
 
 def _rooted(lines: Centerlines) -> AirwayTree:
-    """The trachea is the highest of the wide airways; from there, its top is the tip on the way away from the lungs."""
+    """The trachea is the highest of the wide airways. Where the mask or the scan ends, paths bend into the corners
+    of the cut, so the root is the last point at which the lumen still stands clear, and what lies above is dropped.
+    """
     wide = np.flatnonzero(lines.radii > 0.5 * lines.radii.max())
     high = _hung_from(lines, int(wide[lines.points[wide, 2].argmax()]))
-    if high.stops[0] > 1:
-        return high
-    lungs = max(high.children[0], key=high.subtree_sums(high.steps_mm * high.radii**2).__getitem__, default=0)
-    above = np.setdiff1d(np.arange(len(high.points)), np.r_[high.points_from(lungs)])
-    # Where the scan or the mask ends, paths fray into the corners of the cut: only a round lumen counts.
-    above = above[high.radii[above] > 0.4 * high.radii[0]]
-    return _hung_from(high, int(above[(high.points[above, 2] + high.radii[above]).argmax()]) if len(above) else 0)
+    near = np.linalg.norm(high.points - high.points[0], axis=1) < 4 * high.radii[0]
+    trachea = (near | (high.points[:, 2] > high.points[0, 2])) & (high.radii > 0.4 * high.radii[0])
+    tree = _hung_from(high, int(np.where(trachea, high.points[:, 2] + 2.5 * high.radii, -np.inf).argmax()))
+    if tree.stops[0] > 1:
+        return tree
+    lungs = max(tree.children[0], key=tree.subtree_sums(tree.steps_mm * tree.radii**2).__getitem__, default=0)
+    return tree.subset(np.isin(np.arange(len(tree.points)), np.r_[0, tree.points_from(lungs)]))
 
 
 def _hung_from(lines: Centerlines | AirwayTree, root: int) -> AirwayTree:
