@@ -102,6 +102,11 @@ def nodeSelector(nodeClass: str, changed: Action, none: str = "") -> "slicer.qMR
     return selector
 
 
+def whenSettled(action: Action) -> None:
+    """After the current event, and not while a scene is loading: its nodes do not yet refer to each other."""
+    qt.QTimer.singleShot(20, lambda: whenSettled(action) if slicer.mrmlScene.IsBatchProcessing() else action())
+
+
 def askFolder(title: str) -> Path | None:
     chosen = qt.QFileDialog.getExistingDirectory(slicer.util.mainWindow(), title)
     return Path(chosen) if chosen else None

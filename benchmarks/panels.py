@@ -96,12 +96,12 @@ def main(home: Path) -> None:
     user.wait(lambda: panel.case)
     print(f"{len(panel.links.table.keys)} links, {len(panel.case.store.tree()):,} voxels in the tree\n")
     print("| key | scene changed, ms | slices drawn | 3D drawn |\n|---|---|---|---|")
-    user.longest_block = 0.0
+    user.longest_block, started = 0.0, time.perf_counter()
     for name, key in (("next link", "N"), ("accept, and on to the next", "A"), ("reject", "R"), ("undo", "Z")):
         times = np.array([press(user, panel, key) for _ in range(30)])
         cells = (f"{np.median(column):.0f} (at most {column.max():.0f})" for column in times.T)
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
-    blocks["those keys"] = (float("nan"), user.longest_block)
+    blocks["those keys"] = (time.perf_counter() - started, user.longest_block)
     stage("Accept all confident", lambda: user.click(panel.confident), lambda: not panel.case.busy)
     stage("sorting", lambda: user.click_header(panel.links.table, 3))
     user.answers.append(home / "exported")

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import numpy as np
 import qt
-import slicer
 
 from GapReviewLib.evidence import Evidence
 from GapReviewLib.lists import FindingList, LinkList
@@ -33,7 +32,7 @@ class ReviewPanel:
         self._clicks = views.Clicks(self._onClick)
         self._keys = Keys(lambda: self.case is not None)
 
-        self.selector = widgets.nodeSelector(cases.NODE_CLASS, self._onCaseChosen)
+        self.selector = widgets.nodeSelector(cases.NODE_CLASS, lambda: widgets.whenSettled(self._openChosen))
         self.export = widgets.button("Export…", self._onExport, "Write the whole case to a folder.")
         self.progress, self.title = widgets.plainLabel(), widgets.plainLabel()
         self.title.setStyleSheet("QLabel { font-weight: bold; }")
@@ -85,7 +84,7 @@ class ReviewPanel:
         if current := cases.sceneCases().current:
             self.selector.setCurrentNode(current)
         self._setShown(True)
-        self._onCaseChosen()
+        self._openChosen()
 
     def exit(self) -> None:
         self._setShown(False)
@@ -114,16 +113,9 @@ class ReviewPanel:
         self._clicks.setOn(shown)
         self._keys.setOn(shown)
 
-    def _onCaseChosen(self) -> None:
-        # A scene that is loading has not yet tied the case to its CT.
-        qt.QTimer.singleShot(0, self._openChosen)
-
     def _openChosen(self) -> None:
         node = self.selector.currentNode()
         if not self._shown or (self.case and self.case.node is node):
-            return
-        if slicer.mrmlScene.IsBatchProcessing():
-            qt.QTimer.singleShot(100, self._openChosen)
             return
         self._release()
         self.message.show("Opening the case…" if node else _NO_CASE)

@@ -32,9 +32,7 @@ class TopologyPanel:
         self.message, self.stale = widgets.Message(), widgets.Message()
         self.job = Job(self._refresh, self.message.warn)
 
-        self.selector = widgets.nodeSelector(
-            "vtkMRMLSegmentationNode", lambda: qt.QTimer.singleShot(0, self._openChosen)
-        )
+        self.selector = widgets.nodeSelector("vtkMRMLSegmentationNode", lambda: widgets.whenSettled(self._openChosen))
         self.analyse = widgets.button("Analyse", self._onAnalyse)
         self.report = widgets.button("Report", self._onReport, "Open the report in your browser.")
         self.export = widgets.button(
@@ -94,9 +92,6 @@ class TopologyPanel:
     def _openChosen(self) -> None:
         node = self.selector.currentNode()
         if not self._shown or (self.subject and self.subject.segmentationNode is node):
-            return
-        if slicer.mrmlScene.IsBatchProcessing():
-            qt.QTimer.singleShot(100, self._openChosen)
             return
         self._release()
         self.message.show("" if node else "There is no segmentation in the scene. RepAir Segment makes one.")
@@ -220,7 +215,7 @@ class TopologyPanel:
         if self.subject and self.subject.case is case:
             self.job.stop("The analysis was stopped, because its case left the scene.")
             self._release()
-            qt.QTimer.singleShot(50, self._openChosen)
+            widgets.whenSettled(self._openChosen)
 
     def _refresh(self) -> None:
         for widget in (self.bar, self.cancel):

@@ -1,6 +1,7 @@
 """Keeping a review in its case folder, which other programs and older copies of the review may also write to."""
 
 import hashlib
+import os
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -56,7 +57,8 @@ class Store:
     def catch_up(self) -> int:
         """Take in what was saved by others, or after this copy was made. Gives the number of decisions that changed."""
         changed = 0
-        for folder in (self.spare, self.folder):
+        # The folder that was written last has the last word on corrections.
+        for folder in sorted(filter(os.path.isdir, (self.spare, self.folder)), key=os.path.getmtime):
             with suppress(OSError, InputError):  # `save` reports a folder that is of no use
                 changed += self._take_from(folder)
         return changed
@@ -116,10 +118,7 @@ class Store:
         changed = {name: data for name, data in sources.items() if data != seen.get(name)}
         if files or changed:
             _put(folder, files | changed, case.ANALYSIS if changed else ())
-        self._seen[folder], self.saved_in = (
-            {**seen, **changed},
-            folder if folder in (self.folder, self.spare) else self.saved_in,
-        )
+        self._seen[folder], self.saved_in = {**seen, **changed}, folder
 
 
 def tree_file(tree: Voxels) -> Files:
