@@ -38,9 +38,8 @@ class Background:
         self._timer.start()
 
     def forget(self) -> None:
-        """Drop the jobs that have not begun, and the result of the one that has."""
-        while self._jobs:
-            self._jobs.pop()[0].cancel()
+        """Nobody is called back for the jobs so far. They still run, since some tidy up after others."""
+        self._jobs.clear()
         self._timer.stop()
 
     def _poll(self) -> None:

@@ -83,7 +83,8 @@ class Canvas(qt.QWidget):
 
     def mousePressEvent(self, event: qt.QMouseEvent) -> None:
         if self._picker and self._picked:
-            self._picked(self._picker(np.array([event.pos().x(), event.pos().y()], float)))
+            point = event.position() if hasattr(event, "position") else event.pos()  # Qt 6, or Qt 5
+            self._picked(self._picker(np.array([point.x(), point.y()], float)))
 
     def savePicture(self, path: Path) -> None:
         """Black on white, whatever the theme."""

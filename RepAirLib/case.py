@@ -29,7 +29,8 @@ def scanOf(store: Store, loaded: Volume, firstAffine: np.ndarray) -> Volume:
     reverse = np.diag([1.0, 1, -1, 1])
     reverse[2, 3] = loaded.shape[0] - 1
     initial = store.review.assembler.initial.voxels
-    guesses = [Volume(loaded.array, affine) for affine in (loaded.affine, firstAffine, firstAffine @ reverse)]
+    earlier = [] if np.allclose(loaded.affine, firstAffine, atol=1e-3) else [firstAffine, firstAffine @ reverse]
+    guesses = [Volume(loaded.array, affine) for affine in (loaded.affine, *earlier)]
     fitting = [ct for ct in guesses if initial.grid.oriented(ct.affine).same_grid(ct)]
     if not fitting:
         raise InputError("this case was not made from that CT: their grids differ. Load its own scan and pick that")

@@ -15,7 +15,7 @@ from repair.imaging.voxels import Voxels
 from repair.review.session import Review
 from repair.terminology import AIRWAY_FRAGMENT, TREE
 from repair.tree.anatomy import rgb
-from RepAirLib import colours
+from RepAirLib import colours, views
 from RepAirLib.nodes import affineOf, labelmapOf, polyDataOf, transformed
 
 AIRWAY, FRAGMENTS = "RepAirAirway", "RepAirFragments"
@@ -131,6 +131,7 @@ class Segments:
                 for name, segment in self._present().items():
                     segment.AddRepresentation(SURFACE, polyDataOf(surfaces[name], self.placement))
                 self.node.GetSegmentation().InvokeEvent(slicer.vtkSegmentation.ContainedRepresentationNamesModified)
+            views.unclip()
 
     def _write(self, before: dict[str, np.ndarray], after: dict[str, np.ndarray]) -> None:
         present = self._present()

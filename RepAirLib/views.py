@@ -66,12 +66,14 @@ def straightenSlices() -> None:
         sliceNode.SetOrientationToDefault()
 
 
+def _cameraNode() -> "slicer.vtkMRMLCameraNode | None":
+    viewNode = slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLViewNode")
+    return viewNode and slicer.modules.cameras.logic().GetViewActiveCameraNode(viewNode)
+
+
 def aimCamera(focus: np.ndarray, towardsCamera: np.ndarray, spanMm: float) -> None:
     """The head stays up."""
-    for viewNode in slicer.util.getNodesByClass("vtkMRMLViewNode")[:1]:
-        cameraNode = slicer.modules.cameras.logic().GetViewActiveCameraNode(viewNode)
-        if cameraNode is None:
-            return
+    if cameraNode := _cameraNode():
         camera = cameraNode.GetCamera()
         distance = spanMm / 2 / np.tan(np.radians(camera.GetViewAngle() / 2))
         with slicer.util.NodeModify(cameraNode):
@@ -80,6 +82,12 @@ def aimCamera(focus: np.ndarray, towardsCamera: np.ndarray, spanMm: float) -> No
             camera.SetViewUp(0, 0, 1)
             camera.OrthogonalizeViewUp()
             camera.SetParallelScale(spanMm / 2)
+        unclip()
+
+
+def unclip() -> None:
+    """The camera sees only as near and as far as what was shown when it last moved."""
+    if cameraNode := _cameraNode():
         cameraNode.ResetClippingRange()
 
 

@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pytest
 import slicer
+from PIL import Image
 from PySide6 import QtGui
 
 from repair import pipeline
@@ -59,6 +60,9 @@ def test_every_tab_on_a_real_scan(user, tmp_path, monkeypatch):
     tree, bronchi = analysis.tree, analysis.labelling.bronchi
 
     assert share_in(COLOURS["R10"]) > 0.02
+    user.screenshot(tmp_path / "screen.png")
+    pixels = np.array(Image.open(tmp_path / "screen.png").convert("RGB"), int)[:450, -450:]
+    assert np.sum(pixels[..., 0] > pixels[..., 2] + 40) > 500  # the 3D view's background is blue
     user.choose(tab.colouring, "Diameter")
     assert share_in(COLOURS["R10"]) == 0
     user.click_point(user.layout.three_d, tree.points[tree.path(bronchi["LMB"])].mean(axis=0))

@@ -23,8 +23,9 @@ def main(home: Path) -> None:
 
     reviewing = user.select_module("GapReview")
     user.wait(lambda: reviewing.case)
-    user.press("A")
     review = reviewing.case.review
+    user.click_row(reviewing.links.table, next(key for key in reviewing.links.table.keys if review.link(key).applied))
+    user.press("A")
     plugs = [link for link in review.offered() if link.label == "obstruction"]
     user.click_row(
         reviewing.links.table, max(plugs, key=lambda link: link.confidence**20 * review.stakes_mm[link.id]).id

@@ -306,7 +306,7 @@ class ReviewPanel:
 def _progress(review: Review) -> str:
     proposed = [link for link in review.links if link.first_choice]
     decided, gained = sum(link.decision is not None for link in proposed), review.length_mm - review.unrepaired_mm
-    return f"{decided} of {len(proposed)} decided. Tree: {review.length_mm:,.0f} mm, {gained:,.0f} mm from links."
+    return f"{decided} of {len(proposed)} decided. Tree: about {review.length_mm:,.0f} mm, {gained:,.0f} from links."
 
 
 def _title(link: Link, review: Review) -> str:

@@ -198,7 +198,7 @@ class SegmentPanel:
         )
         joined = sum(link.applied for link in review.links)
         self.length.setText(
-            f"{review.length_mm:,.0f} mm of airway, {gained:,.0f} mm of it gained by {joined} links. "
+            f"About {review.length_mm:,.0f} mm of airway, {gained:,.0f} mm of it gained by {joined} links. "
             "Fragments that are left out are yellow."
         )
         self.links.setText(", ".join(f"{counts[label]} {label}" for label in LABELS))

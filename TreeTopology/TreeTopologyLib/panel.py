@@ -1,7 +1,6 @@
 """Pick a tree, press Analyse, and explore it tab by tab."""
 
 import itertools
-import tempfile
 from pathlib import Path
 
 import qt
@@ -184,8 +183,8 @@ class TopologyPanel:
     def _onReport(self) -> None:
         assert self.subject
         if self._checkFreshness():
-            path = Path(tempfile.mkdtemp(prefix="RepAir-report-", dir=slicer.app.temporaryPath)) / "report.html"
-            path.write_bytes(self.subject.files[path.name])
+            path = Path(slicer.app.temporaryPath) / "RepAir-report.html"
+            path.write_bytes(self.subject.files["report.html"])
             qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(path)))
 
     def _onExport(self) -> None:

@@ -50,6 +50,7 @@ class TreeShape:
             Surface(self._axis.points + radii * self._outwards, self._axis.triangles, self._axis.normals), placement
         )
         self.paint(self._colours)
+        views.unclip()
 
     def paint(self, colours: np.ndarray, lit: np.ndarray | slice | None = None) -> None:
         """`colours` has one row, or one for each point of the centreline. The points that are `lit` stand out."""
@@ -86,6 +87,7 @@ class Stage:
         shape.display.SetOpacity(opacity)
         shape.display.SetVisibility2D(inSlices)
         shape.show(joined(surfaces), self.subject.placement)
+        views.unclip()
 
     def clear(self) -> None:
         for shape in self._shapes.values():

@@ -23,8 +23,9 @@ body { font: 13px/1.45 system-ui, sans-serif; color: #222; max-width: 980px; mar
 h1 { font-size: 24px; margin: 0 }
 h2 { font-size: 17px; border-bottom: 1px solid #bbb; margin: 26px 0 10px; break-after: avoid }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums } tr, figure { break-inside: avoid }
-th, td { text-align: left; padding: 2px 14px 2px 0; border-bottom: 1px solid #e4e4e4; overflow-wrap: anywhere }
-th { overflow-wrap: normal } .row { display: flex; gap: 20px; align-items: flex-start; margin-bottom: 12px }
+th, td { text-align: left; padding: 2px 14px 2px 0; border-bottom: 1px solid #e4e4e4 }
+td:last-child { overflow-wrap: anywhere }
+.row { display: flex; gap: 20px; align-items: flex-start; margin-bottom: 12px }
 .row > * { flex: 1 1 0; min-width: 0 } .row table { width: 100% }
 figure { margin: 0 } figcaption, .aside { color: #555 }
 .trees figure:first-child { flex-grow: 1.5 } .warning { border-left: 4px solid #E8590C; padding-left: 10px }
@@ -187,6 +188,8 @@ def _links(links: list[Link]) -> Iterator[str]:
 
 def _flattened(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
+        if key == "seconds":  # two runs on one scan give the same page
+            continue
         if isinstance(value, Mapping) and value:
             yield key, ", ".join(f"{name} {part}" for name, part in value.items() if part is not None)
         elif value:
