@@ -124,7 +124,7 @@ class TreeTab(Tab):
         tree, kept = self.analysis.tree, []
         line = {*tree.lineage(self.selected), *np.r_[tree.branches_from(self.selected)].tolist()}
         for earlier in self.stage.subject.corrections:
-            branch = tree.branch_of[np.linalg.norm(tree.points - earlier.point, axis=1).argmin()]
+            branch = tree.nearest_branch(np.array(earlier.point))
             if branch != self.selected and not (branch in line and label in SEGMENTS and earlier.label in SEGMENTS):
                 kept.append(earlier)
         self._correct([*kept, Correction(self._lastPoint.tolist(), label)])

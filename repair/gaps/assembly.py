@@ -121,10 +121,8 @@ class Assembler:
         return _Addition(indices, contacts, np.unique(inside[inside >= 0]).tolist())
 
 
-def apply_links(
-    pieces: Pieces, root: np.ndarray, links: list[Link], edits: Edits | None = None
-) -> tuple[Volume, list[Link]]:
+def apply_links(pieces: Pieces, root: np.ndarray, links: list[Link]) -> tuple[Volume, list[Link]]:
     """The face-connected tree that holds `root`, and the links with `applied` saying which are part of it."""
-    assembler = Assembler(pieces, root, edits)
+    assembler = Assembler(pieces, root)
     assembly = assembler.assemble(links)
     return assembler.tree(assembly).to_mask(), assembly.links

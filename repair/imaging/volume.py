@@ -69,6 +69,11 @@ class Volume:
         values[inside] = self.array[tuple(indices[inside].T)]
         return values
 
+    def interpolated(self, points: np.ndarray, outside: float) -> np.ndarray:
+        """The trilinear value at each RAS point, as float32."""
+        indices = np.moveaxis(self.to_index(points), -1, 0)
+        return ndimage.map_coordinates(self.array, indices, np.float32, order=1, cval=outside)
+
     def crop(self, box: Box) -> Volume:
         affine = self.affine.copy()
         affine[:3, 3] = self.to_ras(np.array([side.start for side in box]))

@@ -37,9 +37,6 @@ class Axes:
     def pixels(self, points: Points) -> np.ndarray:
         return self.corner + (np.asarray(points, float).reshape(-1, 2) - self.low) / self.span * self.size * [1, -1]
 
-    def values(self, pixel: np.ndarray) -> np.ndarray:
-        return self.low + (pixel - self.corner) * [1, -1] / self.size * self.span
-
 
 def _ticks(low: float, span: float, room: float) -> list[float]:
     rough = span / max(room, 1)

@@ -105,7 +105,7 @@ def _obstructions(case: Case, analysis: Analysis) -> Iterator[str]:
         return
     rows, measured, tree = [], case.ct_measures.blockages if case.ct_measures else {}, analysis.tree
     for link in filter(is_finding, case.links):
-        label = analysis.labelling.labels[tree.branch_of[np.linalg.norm(tree.points - link.points[0], axis=1).argmin()]]
+        label = analysis.labelling.labels[tree.nearest_branch(np.array(link.points[0]))]
         length, hounsfield = measured.get(str(link.id), (None, None))
         where = place(np.mean(link.points, axis=0) - case.root)
         rows.append(

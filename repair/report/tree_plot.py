@@ -40,7 +40,7 @@ def tree_plot(pen: Pen, tree: AirwayTree, labelling: Labelling, view: str, obstr
         )
     for link in obstructions:
         centre = np.mean(link.points, axis=0)
-        if labels[tree.branch_of[np.linalg.norm(tree.points - centre, axis=1).argmin()]][0] in letters:
+        if labels[tree.nearest_branch(centre)][0] in letters:
             for radius, ink in ((4, None), (2.8, CHOSEN)):
                 pen.dots([(scale * centre @ axes + shift).tolist()], radius, ink)
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from repair.gaps.curves import arc_lengths, cross_planes, evenly_spaced, lengths, smoothed, unit
 from repair.gaps.link import Link
@@ -30,7 +29,7 @@ class Reformat:
     gap: slice
 
     def sample(self, ct: Volume) -> np.ndarray:
-        return _sample(ct, self.points)
+        return ct.interpolated(self.points, AIR_HU)
 
 
 def airway_through(link: Link, lines: Centerlines, context_mm: float) -> np.ndarray:
@@ -63,7 +62,7 @@ def straighten(link: Link, lines: Centerlines, aspect: float) -> Reformat:
 def blockage(link: Link, ct: Volume) -> tuple[np.ndarray, float, float]:
     """The centre, length and mean HU of the stretch of a link that is over half way from air to its densest point."""
     path = _even(np.array(link.points), PIXEL_MM)
-    hounsfield = _sample(ct, path)
+    hounsfield = ct.interpolated(path, AIR_HU)
     dense = hounsfield >= (hounsfield.max() + AIR_HU) / 2
     return path[dense].mean(axis=0), float(dense.mean() * link.length_mm), float(hounsfield[dense].mean())
 
@@ -105,8 +104,3 @@ def clearest_direction(points: np.ndarray, obstacles: np.ndarray, distance_mm: f
 
 def _even(path: np.ndarray, step_mm: float) -> np.ndarray:
     return evenly_spaced(path[None], int(lengths(path) / step_mm) + 2)[0]
-
-
-def _sample(volume: Volume, points: np.ndarray) -> np.ndarray:
-    indices = np.moveaxis(volume.to_index(points), -1, 0)
-    return ndimage.map_coordinates(volume.array, indices, np.float32, order=1, cval=AIR_HU)

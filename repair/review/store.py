@@ -41,7 +41,7 @@ class Store:
         self.review = Review(
             Pieces(Voxels(grid, Pieces(read.initial).voxels.indices)), read.root, read.links, read.edits
         )
-        self.provenance, self.warnings = read.provenance, read.warnings
+        self.warnings = read.warnings
         self.others = {name: data for name, data in sources.items() if name in case.SOURCES and name not in _REVIEWED}
         self._identity = _identity(sources, read.links)
         self.folder, self.spare = folder, spare_home / f"{spare_prefix}_{self._identity[:12]}"

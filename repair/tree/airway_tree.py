@@ -97,6 +97,14 @@ class AirwayTree:
         running = np.concatenate([np.zeros_like(values[:1]), values.cumsum(axis=0)])
         return running[self.stops[self._subtree_stops - 1]] - running[self.starts]
 
+    @cached_property
+    def subtree_sizes(self) -> np.ndarray:
+        """Length weighted by radius, which keeps a subtree's share much the same however deep the mask goes."""
+        return self.subtree_sums(self.steps_mm * self.radii)
+
+    def nearest_branch(self, point: np.ndarray) -> int:
+        return int(self.branch_of[np.linalg.norm(self.points - point, axis=1).argmin()])
+
     def path(self, branch: int) -> np.ndarray:
         """The branch's points, from the fork that it starts at."""
         own = np.arange(self.starts[branch], self.stops[branch])

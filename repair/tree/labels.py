@@ -59,14 +59,11 @@ def label_tree(tree: AirwayTree, corrections: Sequence[Correction] = ()) -> Labe
             labels[tree.branches_from(branch) if name in SEGMENTS else branch] = name
         confidences[name] = 1.0
 
-    sizes = tree.subtree_sums(tree.steps_mm * tree.radii)
     found = [name for name in LABELS if name in labels]
-    bronchi = {name: int(np.where(labels == name, sizes, -1).argmax()) for name in found}
+    bronchi = {name: int(np.where(labels == name, tree.subtree_sizes, -1).argmax()) for name in found}
     # The intermediate bronchus is whatever lies between the lobes, so it is as sure as they are.
     confidences.setdefault("BI", min(confidences.get(lobe, certainty) for lobe in ("RUL", "RML", "RLL")))
-    if {"RUL", "LUL", "LLL"} <= set(found) and _main_length(tree, tops["R"], sizes) > _main_length(
-        tree, tops["L"], sizes
-    ) + 8:
+    if {"RUL", "LUL", "LLL"} <= set(found) and _main_length(tree, tops["R"]) > _main_length(tree, tops["L"]) + 8:
         warnings.append(
             "The right main bronchus is the longer one. Check that the header does not swap left and right."
         )
@@ -75,13 +72,13 @@ def label_tree(tree: AirwayTree, corrections: Sequence[Correction] = ()) -> Labe
     )
 
 
-def _main_length(tree: AirwayTree, tops: list[int], sizes: np.ndarray) -> float:
+def _main_length(tree: AirwayTree, tops: list[int]) -> float:
     """To the first side branch of a lobe's size."""
     branch, length = tops[0], 0.0
     while True:
         length += tree.branch_lengths_mm[branch]
-        children = sorted(tree.children[branch], key=sizes.__getitem__)
-        if len(children) < 2 or sizes[children[-2]] > 0.04 * sizes[tops[0]]:
+        children = sorted(tree.children[branch], key=tree.subtree_sizes.__getitem__)
+        if len(children) < 2 or tree.subtree_sizes[children[-2]] > 0.04 * tree.subtree_sizes[tops[0]]:
             return length
         branch = children[-1]
 

@@ -56,9 +56,7 @@ class LungSearch:
         self._row = {branch: row for row, branch in enumerate(self._branches)}
         self._starts = (tree.points[tree.parents[tree.starts[self._branches]]] - carina) * lung.mirror
         self._headings = np.array([self._heading(branch) for branch in self._branches]) * lung.mirror
-        # Weighting length by radius keeps a subtree's share much the same however deep the mask goes.
-        sizes = tree.subtree_sums(tree.steps_mm * tree.radii)
-        self._shares = sizes[self._branches] / sizes[tops].sum()
+        self._shares = tree.subtree_sizes[self._branches] / tree.subtree_sizes[tops].sum()
         self._calibres = np.array([np.median(tree.radii[tree.points_from(branch)][:8]) for branch in self._branches])
         self._calibres /= np.percentile(tree.radii[tree.points_from(tops[0])][:50], 60)
         self._depth = float(np.clip(tree.subtree_sums(tree.steps_mm)[tops].sum() / 600, 0.2, 1))
@@ -82,7 +80,8 @@ class LungSearch:
 
     def margin(self, branch: int, segments: int) -> float:
         """How much worse the best labelling is in which none of these segments is this branch, or most of it."""
-        rows = [self._row[b] for b in self._branches if b in self._tree.lineage(branch)[:-1]]
+        above = self._tree.lineage(branch)[:-1]
+        rows = [self._row[b] for b in self._branches if b in above]
         below = self._tree.branches_from(branch)
         least = self._shares[self._row[branch]] * (0.5 if segments & (segments - 1) == 0 else 0)
         rows += [row for b, row in self._row.items() if below.start <= b < below.stop and self._shares[row] > least]

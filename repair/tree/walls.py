@@ -31,19 +31,7 @@ def measure_sections(ct: Volume, centres: np.ndarray, tangents: np.ndarray, radi
     across = cross_planes(np.stack([centres, centres + tangents], axis=1))[:, 0]
     reach = (1.4 * radii + _OUTSIDE_MM + 1)[:, None] * np.linspace(0, 1, _SAMPLES)
     points = centres[:, None, None] + (ring(_RAYS) @ across)[:, :, None] * reach[:, None, :, None]
-    rays = (
-        sum(
-            ndimage.map_coordinates(
-                ct.array,
-                np.moveaxis(ct.to_index(points + shift * tangents[:, None, None]), -1, 0),
-                np.float32,
-                1,
-                cval=AIR_HU,
-            )
-            for shift in (-0.4, 0.4)
-        )
-        / 2000
-    )
+    rays = sum(ct.interpolated(points + shift * tangents[:, None, None], AIR_HU) for shift in (-0.4, 0.4)) / 2000
     distances, profiles, edges, found = _aligned_profiles(np.asarray(rays), reach, radii)
     air = np.clip(np.median(profiles[radii >= radii.max() * 0.7, 0]), -1.024, -0.93) if radii.max() > 3 else -1.0
     fitted, misfit = _fit(distances, profiles, edges, air)

@@ -42,10 +42,10 @@ def encode(tree: AirwayTree, labelling: Labelling) -> Tree | None:
 
 def _leaf(tree: AirwayTree, branch: int) -> np.ndarray:
     """A segment's first branch, kept within `LEAF_MM`: beyond that, its length says more of the mask's depth."""
-    sizes, points = tree.subtree_sums(tree.steps_mm * tree.radii), tree.points[tree.path(branch)]
+    points = tree.points[tree.path(branch)]
     wanted = np.clip(arc_lengths(points)[-1], *LEAF_MM)
     while arc_lengths(points)[-1] < wanted and tree.children[branch]:
-        branch = max(tree.children[branch], key=sizes.__getitem__)
+        branch = max(tree.children[branch], key=tree.subtree_sizes.__getitem__)
         points = np.vstack([points, tree.points[tree.path(branch)[1:]]])
     return points[: np.searchsorted(arc_lengths(points), wanted - 1e-6) + 1]
 
