@@ -5,9 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from training.patches import MEAN_HU, SPACING_MM, STD_HU, WINDOW_HU
+SPACING_MM = np.array([0.8, 0.7, 0.7])
+WINDOW_HU = (-1024, 400)
+MEAN_HU, STD_HU = -600, 400
 
 
 def architecture(widths: Sequence[int], norm: str, last_stride: Sequence[int] = (2, 2, 2)) -> dict[str, Any]:

@@ -1,27 +1,31 @@
-"""Train the built-in nnU-Net: `python -m training.network WORK_FOLDER`. It resumes from that folder's checkpoint."""
+"""Train the built-in nnU-Net further: `python -m training.network WORK_FOLDER`. It resumes from that folder.
+
+In each round the network labels the training scans afresh, leniently, and then learns from what is walled.
+"""
 
 import argparse
 import json
 import math
 import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
 from torch.nn import functional
 
-from training import patches
+from repair.imaging.chest import find_chest
+from repair.segment.catalog import BUILT_IN, find_model
+from repair.segment.model import load_model
 from training.data import TRAINING_SCANS, load_mask, load_scan
+from training.labels import Subject, label, load_subject
 from training.model_folder import architecture, write_model_folder
+from training.patches import draw_patch
 
-WIDTHS = [16, 32, 48, 64]
+DESIGN = architecture([16, 32, 48, 64], "torch.nn.BatchNorm3d")
 PATCH = [96, 96, 96]
-LEARNING_RATE = 4e-3
+LEARNING_RATE = 2.5e-3
 STEPS = 12_000
-HARD_FROM = 5800  # the step from which training dwells on the network's mistakes
-MINE_EVERY = 2000
+LENIENCE = {0: 3.0, 3000: 1.5, 7000: 1.5}  # by the step at which each round starts
 FROZEN_FROM = 9500  # the step from which patches grow and batch norm keeps its statistics
 
 
@@ -33,57 +37,23 @@ def loss_of(logits: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
     entropy = functional.binary_cross_entropy_with_logits(margin, lumen, weight=trust)
     each = (1, 2, 3)
     dice = (2 * (predicted * lumen).sum(each) + 200) / ((predicted**2 + lumen**2 * trust).sum(each) + 200)
-    missed = (functional.softplus(-margin) * centreline * lumen).sum() / ((centreline * lumen).sum() + 50)
-    return 4 * entropy + (1 - dice.mean()) + 0.12 * missed
+    missed = (functional.softplus(-margin) * centreline).sum() / (centreline.sum() + 50)
+    return 4 * entropy + (1 - dice.mean()) + 0.15 * missed
 
 
-def load_subjects(work: Path) -> list[patches.Subject]:
-    subjects = []
-    for name in TRAINING_SCANS:
-        cache = work / f"{name}.npz"
-        if not cache.exists():
-            made = patches.prepare(load_scan(name), load_mask(name), load_mask(name, "raw"))
-            arrays: dict[str, Any] = {"channels": made.channels.numpy(), "slice_mm": made.slice_mm, **made.centres}
-            np.savez(cache, **arrays)
-        with np.load(cache) as saved:
-            centres = {kind: saved[kind] for kind in patches.SHARES}
-            subjects.append(patches.Subject(torch.from_numpy(saved["channels"]), centres, float(saved["slice_mm"])))
-    return subjects
+def subjects_of_round(work: Path, start: int, teacher: Path) -> list[Subject]:
+    paths = [work / f"labels-{start}" / f"{name}.npz" for name in TRAINING_SCANS]
+    for name, path in zip(TRAINING_SCANS, paths, strict=True):
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            scan = load_scan(name)
+            label(scan, find_chest(scan), load_mask(name), load_model(teacher), LENIENCE[start]).save(path)
+    return [load_subject(path) for path in paths]
 
 
-@torch.inference_mode()
-def find_mistakes(network: torch.nn.Module, subject: patches.Subject) -> np.ndarray:
-    """The points of air in small pockets outside the lungs, such as the gullet, that the network leans to call airway.
-
-    Wide pockets are left alone. Within a patch a stomach looks like a wide trachea, and to mark the first is harmless,
-    since nothing joins it to the tree, while to lose the second is not.
-    """
-    network.eval()
-    points, core, halo = subject.centres["other air"], 64, 8
-    image = functional.pad(patches.normalised(subject.channels[0]), (halo, core + halo) * 3)
-    mistakes = []
-    for corner in np.unique(points // core, axis=0) * core:
-        own = points[np.all((points >= corner) & (points < corner + core), axis=1)]
-        tile = image[tuple(map(slice, corner, corner + core + 2 * halo))][None, None]
-        with torch.autocast("cpu", torch.bfloat16):
-            logits = network(tile.float().contiguous(memory_format=torch.channels_last_3d))[0]
-        mistakes.append(own[((logits[1] - logits[0])[tuple((own - corner + halo).T)] > -2).numpy()])
-    wrong = np.concatenate(mistakes)
-    small = [bool(image[tuple(map(slice, point, point + 2 * halo + 1))].float().mean() > 0) for point in wrong]
-    return wrong[np.array(small, bool)]
-
-
-def train(work: Path) -> None:
-    subjects = load_subjects(work)
-    # The consensus is shallow on thick slices, so those scans teach less.
-    shares = np.array([1.0 if subject.slice_mm < 1.5 else 0.5 for subject in subjects])
-    torch.manual_seed(0)
-    design = architecture(WIDTHS, "torch.nn.BatchNorm3d")
-    network = get_network_from_plans(*design.values(), 1, 2, deep_supervision=False)
-    network.decoder.seg_layers[-1].bias.data = torch.tensor([2.0, -2.0])  # airway is rare
-    network.to(memory_format=torch.channels_last_3d)
+def train(work: Path, origin: Path) -> None:
+    network = load_model(origin).folds[0].requires_grad_(True).to(memory_format=torch.channels_last_3d)
     optimiser = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), weight_decay=0.02, fused=True)
-
     checkpoint, first = work / "checkpoint.pt", 0
     if checkpoint.exists():
         saved = torch.load(checkpoint, weights_only=True)
@@ -92,19 +62,21 @@ def train(work: Path) -> None:
         first = saved["step"]
 
     started, losses = time.perf_counter(), []
-    mistakes: list[np.ndarray | None] = [None] * len(subjects)
     for step in range(first, STEPS):
-        if step >= HARD_FROM and (step == first or (step - HARD_FROM) % MINE_EVERY == 0):
-            mistakes = [find_mistakes(network, subject) for subject in subjects]
+        if step == first or step in LENIENCE:
+            start = max(start for start in LENIENCE if start <= step)
+            subjects = subjects_of_round(work, start, work / "airways" if step else origin)
+            # A deep tree has more to teach.
+            shares = np.sqrt([subject.lines.steps_mm.sum() for subject in subjects])
         rng = np.random.default_rng(step)
         frozen = step >= FROZEN_FROM
         network.train(not frozen)
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(
-            (step + 1) / 150, (1 + math.cos(math.pi * step / STEPS)) / 2
+            (step + 1) / 100, (1 + math.cos(math.pi * step / STEPS)) / 2
         )
-        count, side = (2, 64) if frozen else (4, 48)
+        count, side = (3, 56) if frozen else (4, 48)
         chosen = rng.choice(len(subjects), count, p=shares / shares.sum())
-        batch = torch.stack([patches.draw_patch(subjects[index], side, rng, mistakes[index]) for index in chosen])
+        batch = torch.from_numpy(np.stack([draw_patch(subjects[index], side, rng) for index in chosen]))
         with torch.autocast("cpu", torch.bfloat16):
             logits = network(batch[:, :1].contiguous(memory_format=torch.channels_last_3d))
         loss = loss_of(logits, batch)
@@ -114,11 +86,11 @@ def train(work: Path) -> None:
         optimiser.step()
         losses.append(loss.item())
 
-        if (step + 1) % 100 == 0 or step + 1 == STEPS:
+        if (step + 1) % 100 == 0:
             state = {"network": network.state_dict(), "optimiser": optimiser.state_dict(), "step": step + 1}
             torch.save(state, checkpoint.with_suffix(".new"))
             checkpoint.with_suffix(".new").replace(checkpoint)
-            write_model_folder(work / "airways", design, network.state_dict(), PATCH)
+            write_model_folder(work / "airways", DESIGN, network.state_dict(), PATCH)
             seconds = round(time.perf_counter() - started)
             print(
                 json.dumps({"step": step + 1, "loss": round(np.mean(losses[-100:]), 4), "seconds": seconds}), flush=True
@@ -127,9 +99,8 @@ def train(work: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "work", type=Path, help="takes the prepared scans, the checkpoint and the model folder 'airways'"
-    )
+    parser.add_argument("work", type=Path, help="takes the labels, the checkpoint and the model folder 'airways'")
+    parser.add_argument("--start", default=BUILT_IN, help="the model to start from")
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
-    train(arguments.work)
+    train(arguments.work, find_model(arguments.start))

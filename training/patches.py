@@ -1,143 +1,145 @@
-"""Augmented patches for the segmentation network, cut from the training scans."""
+"""Augmented patches for the segmentation network.
 
-from dataclasses import dataclass
+Most are shrunk and blurred again. The labelled airways then become as faint as those that no teacher found, in real
+tissue and with their own vessels, while the unlabelled ones sink below the resolution.
+"""
 
 import numpy as np
-import torch
+from numba import njit
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
-from skimage.morphology import skeletonize
-from torch.nn import functional
 
-from repair.imaging.chest import find_chest
-from repair.imaging.volume import Volume, voxel_indices
-from repair.segment.resample import interpolation_matrix, resample
+from repair.imaging.volume import Volume
+from repair.segment.resample import interpolation_matrix
+from repair.train import scanners
+from repair.tree.centerlines import Centerlines
+from training import disease
+from training.labels import FAINTEST_WALL_HU, Subject, worth_keeping
+from training.model_folder import MEAN_HU, SPACING_MM, STD_HU, WINDOW_HU
+from training.walls import tangents, wall_contrast
 
-SPACING_MM = np.array([0.8, 0.7, 0.7])
-WINDOW_HU = (-1024, 400)
-MEAN_HU, STD_HU = -600, 400
 # Where patches are centred, and how often.
-SHARES = {"centreline": 0.52, "lumen": 0.16, "other air": 0.14, "lung": 0.14, "anywhere": 0.04}
+SHARES = {"centreline": 0.66, "trunk": 0.12, "other air": 0.07, "lung": 0.06, "mistake": 0.09}
+THINNEST_MM = 0.8  # the radius at which a tube stays joined by faces on a scan's grid
+_GRID = np.diag([*SPACING_MM[::-1], 1])
+_NEARBY = np.argwhere(np.linalg.norm((np.indices((7, 5, 5)).T - [3, 2, 2]) / [1.4, 1, 1], axis=-1).T < 2.5) - [3, 2, 2]
 
 
-@dataclass(frozen=True)
-class Subject:
-    """`channels` is (4, k, j, i) at `SPACING_MM`: HU, lumen, trust in that label, and thin centreline."""
-
-    channels: torch.Tensor
-    centres: dict[str, np.ndarray]
-    slice_mm: float
-
-
-def prepare(ct: Volume, consensus: Volume, single_pass: Volume) -> Subject:
-    chest = find_chest(ct)
-    shape = np.rint(ct.shape * ct.spacing / SPACING_MM).astype(int)
-
-    def on_grid(array: np.ndarray, order: int = 1) -> np.ndarray:
-        matrices = [interpolation_matrix(old, new, order) for old, new in zip(array.shape, shape, strict=True)]
-        return resample(torch.from_numpy(array.astype(np.float32)), matrices).numpy()
-
-    grid = ct.rescaled(on_grid(ct.array.clip(*WINDOW_HU), 3).clip(*WINDOW_HU), np.divide(ct.shape, shape))
-    lumen = on_grid(consensus.array)
-    inside = lumen > 0.45
-    centreline = skeletonize(inside)
-    near_lumen = ndimage.maximum_filter(inside, 5)
-
-    # What the consensus leaves out is not proven background: distrust what the single pass adds inside the lungs,
-    # the continuation of each tip, and any stretch of trachea that it lacks.
-    doubtful = np.zeros(shape, bool)
-    added = voxel_indices(on_grid(single_pass.array) > 0.3)
-    doubtful[tuple(added[chest.lungs.at(grid.to_ras(added))].T)] = True
-    tips = centreline & (ndimage.uniform_filter(centreline * np.float32(27), 3) < 2.5)
-    doubtful = (ndimage.maximum_filter(doubtful, 3) | ndimage.maximum_filter(tips, 9)) & ~ndimage.maximum_filter(
-        inside, 3
-    )
-    trachea = chest.trachea.with_array(ndimage.maximum_filter(chest.trachea.array, 3))
-    air = voxel_indices((grid.array < -500) & ~near_lumen)
-    air_points = grid.to_ras(air)
-    doubtful[tuple(air[trachea.at(air_points)].T)] = True
-
-    near_lung = chest.lungs.with_array(ndimage.maximum_filter(chest.lungs.array, 3)).at(air_points)
-    other_air = air[~near_lung & ~trachea.at(air_points)]
-    # Gas near the lungs (oesophagus, stomach, under the skin) is scarce beside room air, and matters more.
-    in_region = chest.region.at(grid.to_ras(other_air))
-    rng = np.random.default_rng(0)
-    centres = {
-        "centreline": voxel_indices(centreline),
-        "lumen": voxel_indices(inside),
-        "other air": np.concatenate([rng.choice(other_air[in_region], 6000), rng.choice(other_air, 4000)]),
-        "lung": rng.choice(air[near_lung], 50_000),
-        "anywhere": rng.integers(0, shape, (10_000, 3)),
-    }
-    thin_centreline = centreline & ~ndimage.minimum_filter(inside, 5)
-    channels = np.stack([grid.array, lumen, ~doubtful, thin_centreline], dtype=np.float16)
-    return Subject(torch.from_numpy(channels), centres, float(ct.spacing[0]))
-
-
-def draw_patch(subject: Subject, side: int, rng: np.random.Generator, mistakes: np.ndarray | None) -> torch.Tensor:
-    """A (4, side, side, side) patch whose first channel is normalised as the plans say.
-
-    With `mistakes`, the places where the network took other air for airway, the lesson is harder: those places come
-    up more often, and so do grainy scans and tracheas wider than any in the training scans.
-    """
+def draw_patch(subject: Subject, side: int, rng: np.random.Generator) -> np.ndarray:
+    """(4, side, side, side): the CT normalised as the plans say, lumen, trust in that label, and thin centreline."""
     kind = rng.choice(list(SHARES), p=list(SHARES.values()))
-    centres = subject.centres[kind]
-    if mistakes is not None and len(mistakes) and kind in ("other air", "anywhere") and rng.random() < 0.6:
-        centres = mistakes
-    widening = rng.uniform(1, 1.8) if mistakes is not None and kind == "lumen" and rng.random() < 0.6 else 1
-    centre = centres[rng.integers(len(centres))] + rng.integers(-side // 3, side // 3, 3) // widening
-    patch = _cut(subject, centre, side, widening, rng)
-    hu = _as_another_scanner(patch[0], subject.slice_mm, rng)
-    if mistakes is not None and rng.random() < (0.6 if kind == "lung" else 0.25):
-        hu += _grain(side, rng)
-    patch[0] = normalised(hu)
+    centres = subject.centres[kind if len(subject.centres[kind]) else "lung"]
+    shrink = rng.uniform(1.1, 1.9) if kind != "other air" and rng.random() < 0.6 else 1
+    matrix = shrink * _turn(kind, subject.slice_mm, shrink, rng)
+    centre = np.rint(centres[rng.integers(len(centres))] + rng.integers(-side // 3, side // 3, 3) @ matrix.T)
+    offset = centre - matrix @ np.full(3, side // 2)
+
+    hu, lumen, trust = _cut(subject.ct.array, subject.lumen, subject.doubtful, matrix.astype(float), offset, side)
+    indices = (subject.ct.to_index(subject.lines.points) - offset) @ np.linalg.inv(matrix).T
+    points = Volume(hu, _GRID).to_ras(indices)
+    inside = np.all((indices > -1) & (indices < side), axis=1)
+    lines = Centerlines(points, points, subject.lines.parents, subject.lines.radii / shrink).subset(inside)
+
+    hu = _diseased(hu, lumen, lines, rng)
+    mucus = np.zeros_like(hu)
+    if inside.any() and rng.random() < 0.1:
+        chosen = rng.integers(len(lines.radii))
+        mucus = disease.plug(lumen, indices[inside][chosen], lines.radii[chosen] / 0.7 + rng.uniform(2, 6))
+        hu += mucus * np.maximum(rng.uniform(-100, 60) - hu, 0)
+    clean, hu, slice_mm = _rescanned(hu, subject.slice_mm / shrink, shrink, rng)
+
+    centreline = np.zeros_like(hu)
+    if inside.any():
+        visible = _visible(Volume(clean, _GRID), lines, max(FAINTEST_WALL_HU, 0.5 * float((hu - clean).std())))
+        seen, unseen = (_tube_distances(lines, chosen, hu.shape, slice_mm) for chosen in (visible, ~visible))
+        faded = (unseen < 2.2) & (unseen < seen) & (seen > THINNEST_MM)
+        lumen = np.maximum(lumen, np.clip(0.5 + (THINNEST_MM - seen) / 0.5, 0, 1))
+        trust = np.maximum(trust, seen < 1.6) * ~faded
+        centreline = (seen < 0.55) * ~ndimage.minimum_filter(lumen > 0.45, 5) * (mucus < 0.3)
+    image = (hu.clip(*WINDOW_HU) - MEAN_HU) / STD_HU
+    return np.stack([image, lumen * (mucus < 0.6), trust, centreline], dtype=np.float32)
+
+
+@njit(cache=True, fastmath=True)
+def _cut(
+    hu: np.ndarray, lumen: np.ndarray, doubtful: np.ndarray, matrix: np.ndarray, offset: np.ndarray, side: int
+) -> np.ndarray:
+    """HU, lumen and trust, trilinear. SciPy takes a tenth of a training step over this."""
+    patch = np.zeros((3, side, side, side), np.float32)
+    for place in np.ndindex(side, side, side):
+        z = matrix[0, 0] * place[0] + matrix[0, 1] * place[1] + matrix[0, 2] * place[2] + offset[0]
+        y = matrix[1, 0] * place[0] + matrix[1, 1] * place[1] + matrix[1, 2] * place[2] + offset[1]
+        x = matrix[2, 0] * place[0] + matrix[2, 1] * place[1] + matrix[2, 2] * place[2] + offset[2]
+        value, share, trust = float(MEAN_HU), 0.0, 1.0  # beyond the scan lies what nnU-Net pads with
+        if 0 <= z < hu.shape[0] - 1 and 0 <= y < hu.shape[1] - 1 and 0 <= x < hu.shape[2] - 1:
+            value, trust = 0.0, 1.0 - doubtful[int(z + 0.5), int(y + 0.5), int(x + 0.5)]
+            for corner in range(8):
+                k, j, i = int(z) + corner // 4, int(y) + corner // 2 % 2, int(x) + corner % 2
+                weight = (1 - abs(z - k)) * (1 - abs(y - j)) * (1 - abs(x - i))
+                value += weight * hu[k, j, i]
+                share += weight * lumen[k, j, i] / 255
+        patch[0][place], patch[1][place], patch[2][place] = value, share, trust
     return patch
 
 
-def normalised(hu: torch.Tensor) -> torch.Tensor:
-    return (hu.clamp(*WINDOW_HU) - MEAN_HU) / STD_HU
+def _turn(kind: str, slice_mm: float, shrink: float, rng: np.random.Generator) -> np.ndarray:
+    """Interpolation blurs, so many patches at full size keep the grid and only mirror."""
+    matrix = np.diag([rng.choice([1, -1]) if kind == "centreline" else 1, rng.choice([1, -1]), rng.choice([1, -1])])
+    if kind == "trunk" and shrink == 1 and rng.random() < 0.7:  # tracheas wider than any in the training scans
+        matrix = matrix / np.array([1, *[rng.uniform(1, 1.8)] * 2])
+    if shrink > 1 or rng.random() < 0.4:
+        tilt = 1.0 if kind == "centreline" and slice_mm < 1.5 else 0.15
+        matrix = matrix @ Rotation.from_rotvec(rng.normal(0, [1, tilt, tilt])).as_matrix()
+    return matrix
 
 
-def _grain(side: int, rng: np.random.Generator) -> torch.Tensor:
-    """A sharp kernel's noise: dark specks with bright rims, which thick slices draw out into what look like tubes."""
-    white = rng.standard_normal((side,) * 3, np.float32)
-    width = rng.uniform(0.5, 1.0)
-    noise = ndimage.gaussian_filter(white, (rng.uniform(0.3, 1.6), width, width))
-    noise -= rng.uniform(0.3, 1) * ndimage.gaussian_filter(noise, (0, 1.3, 1.3))
-    return torch.from_numpy(noise * np.float32(rng.uniform(30, 140) / noise.std()))
+def _diseased(hu: np.ndarray, lumen: np.ndarray, lines: Centerlines, rng: np.random.Generator) -> np.ndarray:
+    if len(lines.radii) and lines.radii.max() > 6 and rng.random() < 0.15:
+        widest = lines.radii.argmax()
+        point = Volume(hu, _GRID).to_index(lines.points[widest]) + rng.normal(0, 1.5, 3)
+        return disease.with_tube(hu, lumen, point, tangents(lines)[widest][::-1], rng.uniform(5, 7.5))
+    if rng.random() < 0.14:
+        hu = disease.with_dense_lung(hu, lumen, rng)
+    return disease.with_emphysema(hu, lumen, rng) if rng.random() < 0.1 else hu
 
 
-def _cut(subject: Subject, centre: np.ndarray, side: int, widening: float, rng: np.random.Generator) -> torch.Tensor:
-    # Interpolation blurs, so half the patches keep the grid and only mirror.
-    transform = np.diag([1, rng.choice([1, -1], p=[0.8, 0.2]), rng.choice([1, -1])]) / [1, widening, widening]
-    if rng.random() < 0.5:
-        turn = Rotation.from_rotvec(rng.normal(0, [0.5, 0.2, 0.2])).as_matrix()
-        transform = transform @ turn * np.exp(rng.uniform(-0.22, 0.3))
-    offsets = np.moveaxis(np.indices((side,) * 3, np.float32), 0, -1) - side // 2
-    shape = np.array(subject.channels.shape[1:])
-    positions = offsets @ transform.T.astype(np.float32) + centre.clip(4, shape - 5)
-    low = np.floor(positions.min(axis=(0, 1, 2))).astype(int).clip(0)
-    high = np.minimum(np.ceil(positions.max(axis=(0, 1, 2))).astype(int) + 1, shape)
-    block = subject.channels[:, low[0] : high[0], low[1] : high[1], low[2] : high[2]].float()
-    block[0] -= MEAN_HU  # so that beyond the scan lies the zero that nnU-Net pads with
-    grid = torch.from_numpy(((positions - low) / (high - low - 1) * 2 - 1)[..., ::-1].astype(np.float32))
-    patch = functional.grid_sample(block[None], grid[None], align_corners=True)[0]
-    patch[0] += MEAN_HU
-    return patch
+def _rescanned(
+    hu: np.ndarray, slice_mm: float, shrink: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The patch from another scanner, without and with its noise, and that scanner's slice thickness."""
+    if shrink > 1:  # shrinking took away this share of the scanner's own blur
+        blur = np.sqrt(1 - shrink**-2) * rng.uniform(0.35, 0.85) * np.array([rng.uniform(0.8, 1.3), 1, 1])
+        hu = ndimage.gaussian_filter(hu, blur, truncate=3)
+    sharp = rng.random() < 0.35
+    if sharp or rng.random() < 0.2:
+        hu = scanners.sharpened(hu, rng.uniform(0.3, 1.8) if sharp else rng.uniform(-0.6, 0))
+    hu = hu * np.float32(rng.uniform(0.95, 1.05)) + np.float32(rng.uniform(-25, 25))
+    deviation = 15 + 125 * rng.random() ** 1.5 if sharp else 30 * (1 - 1 / shrink) + 50 * rng.random() ** 4
+    both = np.stack([hu, hu + scanners.noise(hu.shape, deviation, sharp, rng)])
+    if slice_mm < 1.5 and rng.random() < 0.22:
+        slice_mm = rng.uniform(1.5, 3.0)
+        thick = scanners.slabs(len(hu), slice_mm / SPACING_MM[0])
+        through = interpolation_matrix(len(thick), len(hu), 3) @ thick
+        both = (through @ both.reshape(2, len(hu), -1)).reshape(both.shape)
+    return both[0], both[1], max(slice_mm, 1.0)
 
 
-def _as_another_scanner(hu: torch.Tensor, slice_mm: float, rng: np.random.Generator) -> torch.Tensor:
-    """Vary the kernel, dose, slice thickness and density of the lung."""
-    array = hu.numpy()
-    if rng.random() < 0.5:
-        array = array + rng.uniform(-0.7, 1.6) * (array - ndimage.gaussian_filter(array, (0, 0.9, 0.9)))
-    if rng.random() < 0.5:
-        noise = ndimage.gaussian_filter(rng.standard_normal(array.shape, np.float32), rng.uniform(0.3, 0.8, 3))
-        array = array + noise * (rng.uniform(0, 1) ** 2 * 130 / noise.std())
-    if slice_mm < 1.5 and rng.random() < 0.2:
-        thickness = rng.uniform(1.5, 3.2) / SPACING_MM[0]
-        side, slices = len(array), round(len(array) / thickness)
-        slabs = ndimage.gaussian_filter1d(np.eye(side), 0.3 * thickness, axis=0)
-        through = interpolation_matrix(slices, side, 3) @ interpolation_matrix(side, slices, 1) @ slabs
-        array = np.tensordot(through.astype(np.float32), array, 1)
-    return torch.from_numpy((array * rng.uniform(0.93, 1.06) + rng.uniform(-25, 25)).astype(np.float32))
+def _visible(ct: Volume, lines: Centerlines, faintest: float) -> np.ndarray:
+    """The network is not asked to find a twig that blur has wiped out; it could only learn to guess."""
+    contrast = wall_contrast(ct, lines.points, tangents(lines), lines.radii)
+    gains = np.where(lines.radii > 1.3, 1, np.clip(contrast / faintest - 1, -1, 1))
+    return worth_keeping(lines, gains) | (lines.radii > 1.3)
+
+
+def _tube_distances(lines: Centerlines, chosen: np.ndarray, shape: tuple[int, ...], slice_mm: float) -> np.ndarray:
+    """Millimetres to the chosen centreline, out to a few. Thick slices stretch a tube, so that no slice misses it."""
+    linked = chosen & (lines.parents >= 0)
+    middles = (lines.points[linked] + lines.points[lines.parents[linked]]) / 2
+    centres = np.concatenate([lines.points[chosen], middles])[:, ::-1] / SPACING_MM
+    voxels = np.rint(centres).astype(int)[:, None] + _NEARBY
+    scale = SPACING_MM / [max(1, 0.68 * slice_mm / THINNEST_MM), 1, 1]
+    within = np.all((voxels >= 0) & (voxels < shape), axis=-1)
+    apart = np.linalg.norm((voxels - centres[:, None])[within] * scale, axis=-1).astype(np.float32)
+    distances = np.full(np.prod(shape), np.inf, np.float32)
+    np.minimum.at(distances, np.ravel_multi_index(tuple(voxels[within].T), shape), apart)
+    return distances.reshape(shape)

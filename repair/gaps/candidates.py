@@ -75,6 +75,12 @@ def find_candidates(lines: Centerlines, sampler: CtSampler) -> Candidates:
     return Candidates(nodes, calibre[nodes], routes, _contexts(lines, nodes, routes))
 
 
+def candidates_along(lines: Centerlines, routes: np.ndarray) -> Candidates:
+    """Given (n, STATIONS, 3) routes, such as those of reviewed links, as if the search had found them."""
+    nodes = KDTree(lines.points).query(routes[:, [0, -1]])[1]
+    return Candidates(nodes, _ends(lines)[2][nodes], routes, _contexts(lines, nodes, routes))
+
+
 def _ends(lines: Centerlines) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The points to search from; and for every point, the direction out of its piece, if it has one, and its radius."""
     tips = np.flatnonzero(lines.degrees <= 1)

@@ -13,7 +13,7 @@ from repair.gaps.sampler import CtSampler
 
 WEIGHTS = Path(__file__).parents[1] / "assets" / "gap_classifier.pt"
 GAP_POINTS = 28
-CHANNELS = 35
+CHANNELS, POSITIONS = 35, GAP_POINTS + 2 * (CONTEXT_POINTS - 1)
 _RAYS = 12
 _RANKS = [0, 2, 5, 11]  # of the rays' sorted values: sorting makes the channels independent of rotation
 _BATCH = 512

@@ -5,6 +5,7 @@ many times faster, and can compute just one part of the output.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ def axis_orders(
     return orders
 
 
+@lru_cache(64)
 def interpolation_matrix(old: int, new: int, order: int) -> np.ndarray:
     """The (new, old) weights that resample a line of voxels between the same outer edges."""
     if old == new:

@@ -12,26 +12,31 @@ from repair.gaps.candidates import find_candidates
 from repair.gaps.classifier import profiles
 from repair.gaps.curves import evenly_spaced, lengths, unit
 from repair.gaps.link import LABELS
+from repair.gaps.pieces import Pieces
 from repair.gaps.routes import OPEN_HU, peak_hu
 from repair.gaps.sampler import CtSampler
 from repair.imaging.chest import find_chest
 from repair.imaging.volume import Volume, voxel_indices
 from repair.imaging.voxels import ALL_NEIGHBOURS, Voxels, face_steps
-from repair.segment.resample import interpolation_matrix
 from repair.tree.centerlines import Centerlines, distance_to_root, trace_centerlines
 
 AIRWAY, PARENCHYMA, OBSTRUCTION = range(len(LABELS))
 UNSURE = -1
+_FALSE, _UNKNOWN = -1, -2  # for a point that is not on the trusted tree
 
 
 @dataclass(frozen=True)
 class Subject:
-    """`owner` gives the centreline point nearest each voxel of `lumen`; `decoy_sites` are air that is not airway."""
+    """`owner` gives the centreline point nearest each voxel of `lumen`.
+
+    `possible` looks up all that may be airway, and `decoy_sites` are air that is not.
+    """
 
     ct: Volume
     lines: Centerlines
     lumen: Voxels
     owner: np.ndarray
+    possible: KDTree
     decoy_sites: np.ndarray
 
 
@@ -63,26 +68,11 @@ def prepare(ct: Volume, tree: Volume, possible_airway: Volume) -> Subject:
         (beside_lung, 1500),
     ]
     rng = np.random.default_rng(0)
-    sites = np.concatenate([rng.choice(air[clear & pool], count) for pool, count in pools])
-    return Subject(ct, lines, lumen, KDTree(lines.points).query(lumen.points)[1], sites)
+    sites = np.concatenate([rng.choice(air[clear & pool], count) for pool, count in pools if (clear & pool).any()])
+    return Subject(ct, lines, lumen, KDTree(lines.points).query(lumen.points)[1], known, sites)
 
 
-def as_another_scanner(ct: Volume, rng: np.random.Generator) -> Volume:
-    """Blur, noise and thick slices also make the known airways as faint as those in which networks leave gaps."""
-    array = ct.array.astype(np.float32)
-    array += rng.uniform(-1, 0.8) * (array - ndimage.gaussian_filter(array, (0.6, 1.0, 1.0), truncate=2))
-    noise = ndimage.gaussian_filter(rng.standard_normal(array.shape, np.float32), (0, 0.6, 0.6), truncate=2)
-    array += noise * np.float32(rng.uniform(0, 1) ** 2 * 90 / noise[::4].std())
-    if ct.spacing[0] > 1.5 or rng.random() < 0.7:
-        return ct.with_array(array.clip(-1024))
-    slices = round(len(array) * ct.spacing[0] / rng.uniform(1.6, 2.8))
-    slabs = interpolation_matrix(len(array), slices, 1) @ ndimage.gaussian_filter1d(
-        np.eye(len(array), dtype=np.float32), 0.5
-    )
-    return ct.rescaled(np.tensordot(slabs, array, 1).clip(-1024), np.array([len(array) / slices, 1, 1]))
-
-
-def draw_samples(subject: Subject, sampler: CtSampler, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def planted_samples(subject: Subject, sampler: CtSampler, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Profiles and their labels, from one random set of cuts, plugs and decoys."""
     truth = subject.lines
     cuts = _cuts(truth, rng)
@@ -95,31 +85,50 @@ def draw_samples(subject: Subject, sampler: CtSampler, rng: np.random.Generator)
         elif len(cut) >= 8 and rng.random() < 0.4:
             kept[rng.choice(cut[2:-2], 2)] = True  # crumbs adrift in the gap
     lines = _roughened(_with_decoys(truth.subset(kept), subject.decoy_sites, len(cuts), rng), rng)
-    original = np.append(np.flatnonzero(kept), np.full(len(lines.points) - kept.sum(), -1))
+    original = np.append(np.flatnonzero(kept), np.full(len(lines.points) - kept.sum(), _FALSE))
 
     with _plugged(sampler.volume, subject, plugs, rng):
-        candidates = find_candidates(lines, sampler)
         plug_hu = np.full(len(kept), -np.inf)
         for plug in plugs:
             plug_hu[plug] = peak_hu(sampler, truth.points[None, plug])
-        depth = distance_to_root(truth.points, truth.parents)
-        routes = evenly_spaced(candidates.routes, 24)
-        labels = np.array(
-            [
-                _judge(truth, depth, plug_hu, ends, route)
-                for ends, route in zip(original[candidates.nodes].tolist(), routes, strict=True)
-            ]
-        )
-        peak = peak_hu(sampler, routes)
-        # With no plug in the way, a route that meets tissue has cut through a wall or a vessel.
-        labels[np.isin(labels, (AIRWAY, UNSURE)) & (peak > -200)] = PARENCHYMA
-        labels[((labels == AIRWAY) & (peak > -300)) | ((labels == OBSTRUCTION) & (peak < -720))] = UNSURE
-        # False links are plentiful; favour the short ones, which are the ones that pass for airway.
-        wanted = (labels != PARENCHYMA) | (rng.random(len(labels)) < 0.2 + 3 / lengths(routes) ** 1.5)
-        chosen = wanted & (labels != UNSURE)
-        if not chosen.any():
-            return draw_samples(subject, sampler, rng)
-        return profiles(candidates[chosen], sampler), labels[chosen]
+        return _judged(truth, lines, original, plug_hu, sampler, rng)
+
+
+def real_samples(
+    subject: Subject, sampler: CtSampler, mask: Volume, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Profiles and their labels, from the gaps and the false specks that a network left in a worse copy of the scan."""
+    pieces = Pieces(mask)
+    lines = trace_centerlines(pieces.voxels.subset(~pieces.specks[pieces.labels]))
+    apart, nearest = KDTree(subject.lines.points).query(lines.points)
+    doubted = np.bincount(lines.pieces, subject.possible.query(lines.points)[0] < 2) > 0
+    elsewhere = np.where(doubted[lines.pieces], _UNKNOWN, _FALSE)
+    original = np.where(apart < subject.lines.radii[nearest] + 0.8, nearest, elsewhere)
+    return _judged(subject.lines, lines, original, np.full(len(subject.lines.points), -np.inf), sampler, rng)
+
+
+def _judged(
+    truth: Centerlines,
+    lines: Centerlines,
+    original: np.ndarray,
+    plug_hu: np.ndarray,
+    sampler: CtSampler,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The proposer's candidates among `lines`, whose points are the `original` ones of the truth."""
+    candidates = find_candidates(lines, sampler)
+    depth = distance_to_root(truth.points, truth.parents)
+    routes = evenly_spaced(candidates.routes, 24)
+    ends = original[candidates.nodes]
+    labels = np.array([_judge(truth, depth, plug_hu, *pair) for pair in zip(ends.tolist(), routes, strict=True)])
+    peak = peak_hu(sampler, routes)
+    # With no plug in the way, a route that meets tissue has cut through a wall or a vessel.
+    labels[np.isin(labels, (AIRWAY, UNSURE)) & (ends >= 0).all(axis=1) & (peak > -150)] = PARENCHYMA
+    labels[((labels == AIRWAY) & (peak > -300)) | ((labels == OBSTRUCTION) & (peak < -650))] = UNSURE
+    # False links are plentiful; favour the short ones, which are the ones that pass for airway.
+    wanted = (labels != PARENCHYMA) | (rng.random(len(labels)) < 0.1 + 3 / lengths(routes) ** 1.5)
+    chosen = wanted & (labels != UNSURE)
+    return profiles(candidates[chosen], sampler), labels[chosen]
 
 
 def _cuts(lines: Centerlines, rng: np.random.Generator) -> list[np.ndarray]:
@@ -207,7 +216,7 @@ def _plugged(ct: Volume, subject: Subject, plugs: list[np.ndarray], rng: np.rand
 def _judge(truth: Centerlines, depth: np.ndarray, plug_hu: np.ndarray, ends: list[int], route: np.ndarray) -> int:
     """A link is true when it stays in the lumen that really joins its two ends."""
     if min(ends) < 0:
-        return PARENCHYMA
+        return PARENCHYMA if _FALSE in ends else UNSURE
     sides, limit = ([ends[0]], [ends[1]]), 2.2 * lengths(route) + 8
     while sides[0][-1] != sides[1][-1]:
         deeper = max(sides, key=lambda side: depth[side[-1]])

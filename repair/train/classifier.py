@@ -1,0 +1,84 @@
+"""Fitting the gap classifier. A sample's `allowed` labels are a row of booleans, since a decision may leave two."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+
+from repair.case import Case
+from repair.gaps.candidates import candidates_along
+from repair.gaps.classifier import CHANNELS, POSITIONS, GapNetwork, profiles
+from repair.gaps.curves import evenly_spaced
+from repair.gaps.link import LABELS
+from repair.gaps.routes import OPEN_HU, STATIONS, peak_hu
+from repair.gaps.sampler import CtSampler
+from repair.imaging.volume import Volume
+from repair.imaging.voxels import Voxels
+from repair.train.gap_samples import Subject, planted_samples
+from repair.train.scanners import as_another_scanner
+from repair.tree.centerlines import trace_centerlines
+
+Samples = tuple[np.ndarray, np.ndarray]
+"""(n, CHANNELS, POSITIONS) profiles, and (n, 3) allowed labels."""
+
+BATCH = 128
+_ROUNDS_PER_SCANNER = 4
+
+
+def joined(parts: Iterable[Samples]) -> Samples:
+    empty = np.zeros((0, CHANNELS, POSITIONS), np.float16), np.zeros((0, len(LABELS)), bool)
+    samples, allowed = zip(empty, *parts, strict=True)
+    return np.concatenate(samples, dtype=np.float16), np.concatenate(allowed)
+
+
+def certain(samples: np.ndarray, labels: np.ndarray) -> Samples:
+    return samples.astype(np.float16), np.eye(len(LABELS), dtype=bool)[labels]
+
+
+def planted(subject: Subject, count: int, rng: np.random.Generator) -> Samples:
+    """About `count` samples: from the scan as it is, and then as other scanners would show it."""
+    parts: list[Samples] = []
+    while sum(len(allowed) for _, allowed in parts) < count:
+        if len(parts) % _ROUNDS_PER_SCANNER == 0:
+            sampler = CtSampler(subject.ct, subject.lines.points)
+            if len(parts) // _ROUNDS_PER_SCANNER % 3:
+                sampler = CtSampler(as_another_scanner(sampler.volume, rng), subject.lines.points)
+        parts.append(certain(*planted_samples(subject, sampler, rng)))
+    return joined(parts)
+
+
+def decided(ct: Volume, case: Case) -> Samples:
+    """A reviewer says whether the airway runs on. Where the link meets tissue, either answer may mean a plug."""
+    links = [link for link in case.links if link.decision]
+    if not links:
+        return joined([])
+    lines = trace_centerlines(Voxels.of(case.initial))
+    routes = np.concatenate([evenly_spaced(np.array([link.points]), STATIONS) for link in links])
+    sampler = CtSampler(ct, lines.points)
+    accepted = np.array([link.decision == "accepted" for link in links])
+    may_be = {"airway": accepted, "parenchyma": ~accepted, "obstruction": peak_hu(sampler, routes) > OPEN_HU}
+    return profiles(candidates_along(lines, routes), sampler), np.column_stack([may_be[label] for label in LABELS])
+
+
+def fit(network: GapNetwork, data: Samples, steps: int, rate: float, weights: np.ndarray | None = None) -> GapNetwork:
+    """Train `network` in place, drawing the samples by `weights` or evenly."""
+    samples, allowed = map(torch.from_numpy, data)
+    odds = torch.ones(len(samples)) if weights is None else torch.from_numpy(weights)
+    optimiser = torch.optim.AdamW(network.train().parameters(), weight_decay=0.05, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps)
+    for step, batch in enumerate(torch.multinomial(odds, steps * BATCH, replacement=True).split(BATCH)):
+        inputs = samples[batch].float()
+        logs = network(inputs.flip(2) if step % 2 else inputs).log_softmax(dim=1)
+        loss = -logs.masked_fill(~allowed[batch], -torch.inf).logsumexp(dim=1).mean() - 0.005 * logs.mean()
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        schedule.step()
+    return network.eval()
+
+
+@torch.no_grad()
+def agreement(network: GapNetwork, data: Samples) -> np.ndarray:
+    """The probability that the network gives each sample's allowed labels."""
+    samples, allowed = map(torch.from_numpy, data)
+    return (torch.cat([network(part.float()).softmax(dim=1) for part in samples.split(1024)]) * allowed).sum(1).numpy()

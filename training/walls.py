@@ -1,0 +1,44 @@
+"""Whether the CT shows a wall around a centreline: the evidence for an airway where no label exists."""
+
+import numpy as np
+from scipy import ndimage
+
+from repair.gaps.curves import cross_planes, ring, unit
+from repair.imaging.chest import Chest
+from repair.imaging.volume import Volume, voxel_indices
+from repair.tree.centerlines import Centerlines
+
+SIDES = 12
+WALL_HU = 100  # how much brighter than the centre a side must be
+WALL_MM = 1.5  # how far beyond the lumen a wall is looked for
+
+
+def tangents(lines: Centerlines) -> np.ndarray:
+    points = lines.smoothed_points(4)
+    along = np.zeros_like(points)
+    steps = points[lines.children] - points[lines.parents[lines.children]]
+    along[lines.children] = steps
+    np.add.at(along, lines.parents[lines.children], steps)
+    return unit(np.where(along.any(axis=1, keepdims=True), along, 1))
+
+
+def wall_contrast(ct: Volume, points: np.ndarray, directions: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    """For each point, the HU by which three quarters of its sides outshine it."""
+    planes = cross_planes(np.stack([points, points + directions], axis=1))[:, 0]
+    reach = (radii[:, None] + WALL_MM) * np.linspace(0, 1, 9)[1:]
+    rays = points[:, None, None] + (ring(SIDES) @ planes)[:, :, None] * reach[:, None, :, None]
+    crests = np.sort(ct.interpolated(rays, -1000).max(axis=2))
+    return crests[:, SIDES // 4] - ct.interpolated(points, -1000)
+
+
+def walled(ct: Volume, lines: Centerlines) -> np.ndarray:
+    return wall_contrast(ct, lines.points, tangents(lines), lines.radii) > WALL_HU
+
+
+def parenchyma_contrast(ct: Volume, chest: Chest, count: int = 4000) -> np.ndarray:
+    """`wall_contrast` at random aerated points of the lungs, which is what noise and vessels give by chance."""
+    rng = np.random.default_rng(0)
+    inner = voxel_indices(ndimage.minimum_filter(chest.lungs.array, 3))
+    points = chest.lungs.to_ras(rng.choice(inner, count) + rng.uniform(-0.5, 0.5, (count, 3)))
+    points = points[ct.at(points) < -700]
+    return wall_contrast(ct, points, unit(rng.normal(size=points.shape)), np.full(len(points), 0.7))
