@@ -104,11 +104,14 @@ set(LIBRARY_SCRIPTS
   repair/segment/resample.py
   repair/segment/runner.py
   repair/segment/windows.py
+  repair/tables.py
   repair/terminology.py
   repair/topology/__init__.py
   repair/topology/barcodes.py
   repair/topology/bars.py
   repair/topology/comparison.py
+  repair/topology/distances.py
+  repair/topology/matching.py
   repair/tree/__init__.py
   repair/tree/airway_tree.py
   repair/tree/anatomy.py

@@ -44,14 +44,15 @@ def scanOf(store: Store, loaded: Volume, firstAffine: np.ndarray) -> Volume:
 class SceneCase:
     """A case is tied to its CT's voxels, and follows the CT's transforms.
 
-    `trouble` says why saving is not going as it should; `selected` is the link that the reviewer last looked at.
+    `trouble` says why saving is not going as it should, and `unsaved` that no folder has the review as it stands.
+    `selected` is the link that the reviewer last looked at.
     """
 
     def __init__(self, node: slicer.vtkMRMLScriptedModuleNode, store: Store) -> None:
         self.node, self.store, self.review = node, store, store.review
         self.volumeNode = node.GetNodeReference(VOLUME)
         self.listeners: list[Callable[[], None]] = []
-        self.trouble, self._notices = "", list[str]()
+        self.trouble, self.unsaved, self._notices = "", False, list[str]()
         self.selected: int | None = None
         self._locateScan()
         self._background, self._stored = Background(), dict[str, bytes]()
@@ -172,7 +173,9 @@ class SceneCase:
         try:
             cause = self.store.save(derived)
             self.trouble = f"Saving to {self.store.spare} instead, because {cause}." if cause else ""
+            self.unsaved = False
         except EXPECTED as error:
+            self.unsaved = True
             self.trouble = (
                 f"NOT SAVED TO DISK. {explain(error)} The review is whole here: save the scene, or export it."
             )

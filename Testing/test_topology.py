@@ -1,4 +1,5 @@
 import gudhi
+import gudhi.hera
 import numpy as np
 import pytest
 
@@ -10,6 +11,7 @@ from repair.topology.barcodes import (
     wasserstein_distance,
 )
 from repair.topology.bars import complexity, direction, sweep
+from repair.topology.distances import distance_matrix
 from repair.tree.airway_tree import AirwayTree
 
 
@@ -73,3 +75,22 @@ def test_distances_between_barcodes_by_hand():
     assert wasserstein_distance(first, second) == pytest.approx(np.sqrt(4 + 9 + 1), rel=1e-4)
     assert wasserstein_distance(first, first) == wasserstein_distance([], []) == 0
     assert wasserstein_distance([], [[1, 5]]) == pytest.approx(2, rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_distance_matrices_equal_gudhis_with_ties_short_bars_and_bars_that_never_die(seed):
+    rng, barcodes = np.random.default_rng(seed), []
+    for count in rng.integers(0, 60, 7):
+        births, lengths = rng.uniform(0, 20, count), rng.exponential(1, count) ** rng.integers(1, 4)
+        bars = np.column_stack([births, births + lengths])
+        bars = np.ceil(bars) + np.array([0, 1]) if seed % 3 == 0 else bars
+        barcodes.append(np.vstack([bars, np.column_stack([rng.uniform(0, 3, 2), [np.inf] * 2])]))
+    references = {
+        "bottleneck": gudhi.bottleneck_distance,
+        "wasserstein": lambda a, b: gudhi.hera.wasserstein_distance(a, b, 2, np.inf, 1e-7),
+    }
+    for metric, reference in references.items():
+        matrix, anchors = distance_matrix(barcodes, metric), np.array([5, 1, 2])
+        assert matrix == pytest.approx(np.array([[reference(a, b) for a in barcodes] for b in barcodes]), rel=1e-6)
+        assert distance_matrix(barcodes, metric, anchors) == pytest.approx(matrix[:, anchors], rel=1e-12)
+        assert distance_matrix([barcodes[0], barcodes[0][:-1]], metric)[0, 1] == np.inf

@@ -198,18 +198,33 @@ def encode_sources(case: Case) -> dict[str, bytes]:
     return files
 
 
+def is_case(folder: Path) -> bool:
+    finish_update(folder)
+    return (folder / "case.json").exists()
+
+
+def is_reviewed(folder: Path) -> bool:
+    """Whether the case holds any decision, edit or correction."""
+    finish_update(folder)
+    edited = (folder / "edits.json").exists() or bool(read_corrections(folder))
+    return edited or any(link.decision for link in read_links(folder))
+
+
+def is_empty(folder: Path) -> bool:
+    """Or missing. Hidden files do not count."""
+    return not folder.exists() or all(entry.name.startswith(".") for entry in folder.iterdir())
+
+
 def check_replaceable(folder: Path) -> None:
     """Refuse a destination that a new run must not write to: anything but nothing, or a case nobody has reviewed."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; a case is a folder")
-    finish_update(folder)
-    if (folder / "case.json").exists():
-        edited = (folder / "edits.json").exists() or read_corrections(folder)
-        if edited or any(link.decision for link in read_links(folder)):
+    if is_case(folder):
+        if is_reviewed(folder):
             raise InputError(
                 f"{folder} holds a reviewer's decisions or edits, which this would lose; choose another folder"
             )
-    elif folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+    elif not is_empty(folder):
         raise InputError(f"{folder} is neither empty nor a case; choose another folder")
 
 

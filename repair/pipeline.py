@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import platform
 from collections.abc import Callable
@@ -15,7 +16,6 @@ from repair import __version__
 from repair.analysis.job import AnalysisOptions, analyse_and_write
 from repair.case import Case, check_replaceable, read_inputs, read_sources
 from repair.errors import InputError
-from repair.gaps.assembly import apply_links
 from repair.gaps.corners import corner_links
 from repair.gaps.pieces import Pieces
 from repair.imaging.chest import Chest, find_chest
@@ -150,14 +150,16 @@ def _run(
 
         pieces = Pieces(initial)
         root = find_root(pieces, chest)
-        airways, links = apply_links(pieces, root, propose_links(ct, pieces, chest, root, load_classifier()))
-    missed = chest.lungs_missed_by(airways)
-    if model and len(missed) == 2:
-        raise InputError(
-            "what looked like the trachea leads into neither lung: the scan must show the carina, "
-            "and its header must say correctly which way the head lies"
-        )
-    warnings += _warnings(ct, missed)
+        links = propose_links(ct, pieces, chest, root, load_classifier())
+
+    def inspect(airways: Volume) -> list[str]:
+        missed = chest.lungs_missed_by(airways)
+        if model and len(missed) == 2:
+            raise InputError(
+                "what looked like the trachea leads into neither lung: the scan must show the carina, "
+                "and its header must say correctly which way the head lies"
+            )
+        return _warnings(ct, missed)
 
     provenance |= {
         "versions": _versions("torch", "nnunetv2"),
@@ -166,7 +168,7 @@ def _run(
     initial = scan.ct.with_array(initial.oriented(scan.ct.affine).array)
     case = Case(initial, initial, links, root, provenance, warnings)
     return analyse_and_write(
-        case, output, None, (ct, chest), options, steps, {keep_ct_as: scan.ct} if keep_ct_as else {}
+        case, output, None, (ct, chest), options, steps, {keep_ct_as: scan.ct} if keep_ct_as else {}, inspect
     )
 
 
@@ -175,6 +177,12 @@ def _load_model(folder: Path | None, lumen: str | None) -> Model | None:
 
     if folder is None:
         return None
+    return _model_as_of(folder.absolute(), lumen, max(path.stat().st_mtime_ns for path in folder.rglob("*")))
+
+
+@functools.lru_cache(maxsize=1)
+def _model_as_of(folder: Path, lumen: str | None, last_change: int) -> Model:
+    """A process that runs many scans loads its model once, unless the model's files change."""
     from repair.segment.model import load_model
 
     return load_model(folder, lumen)

@@ -17,6 +17,7 @@ from TreeTopologyLib.stage import Stage, TreeShape, labelColours
 from TreeTopologyLib.subject import Subject, openSubject
 from TreeTopologyLib.tab import Tab
 
+_UNREPAIRED = "RepAirUnrepaired"
 _KINDS = ("upwards", "proximity", "cavity")
 _COMPARED = (
     "tree_length_mm",
@@ -144,7 +145,7 @@ class CompareTab(Tab):
     def _addUnrepaired(self) -> None:
         case = self.stage.subject.case
         assert case
-        name = f"{case.segments.node.GetName()} before repair"
-        self.selector.setCurrentNode(
-            slicer.mrmlScene.GetFirstNodeByName(name) or case.segments.unrepaired(name, case.volumeNode)
-        )
+        if case.node.GetNodeReference(_UNREPAIRED) is None:
+            name = slicer.mrmlScene.GenerateUniqueName(f"{case.segments.node.GetName()} before repair")
+            case.node.SetNodeReferenceID(_UNREPAIRED, case.segments.unrepaired(name, case.volumeNode).GetID())
+        self.selector.setCurrentNode(case.node.GetNodeReference(_UNREPAIRED))

@@ -83,7 +83,7 @@ class Job:
         node, inputs = subject.segmentationNode, dict[str, Callable[[], Volume]]()
         if subject.case:
             subject.case.refresh()
-            if subject.case.trouble.startswith("NOT SAVED"):
+            if subject.case.unsaved:
                 raise InputError(subject.case.trouble)
             folder = subject.case.store.saved_in
             if "ct.json" not in subject.case.store.others:

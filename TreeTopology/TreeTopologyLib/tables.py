@@ -1,14 +1,13 @@
 """The results as tables, in the scene and as CSV files."""
 
-import csv
 from collections.abc import Sequence
-from dataclasses import astuple, fields
 from pathlib import Path
 
 import slicer
 import vtk
 
 from repair.analysis.results import Analysis
+from repair.tables import rows_of, write_csv
 from repair.tree.measures import Branch
 from TreeTopologyLib.subject import Subject
 
@@ -23,7 +22,7 @@ def tablesOf(analysis: Analysis) -> dict[str, list[Sequence]]:
     placement = analysis.placement
     clusters = zip(placement.cluster_sizes, placement.distances, strict=False) if placement else ()
     return {
-        "branches": [[field.name for field in fields(Branch)], *map(astuple, analysis.branches)],
+        "branches": rows_of(Branch, analysis.branches),
         "metrics": [("measure", "value"), *analysis.metrics.items()],
         "barcodes": [("barcode", "birth_mm", "death_mm", "r_mm", "a_mm", "s_mm"), *bars],
         "placement": [
@@ -55,5 +54,4 @@ def publish(subject: Subject) -> None:
 
 def writeTables(analysis: Analysis, folder: Path) -> None:
     for name, rows in tablesOf(analysis).items():
-        with (folder / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows(rows)
+        write_csv(rows, folder / f"{name}.csv")

@@ -1,6 +1,6 @@
 """The end of every job: assemble the tree, analyse it, and write the case."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -53,8 +53,12 @@ def analyse_and_write(
     options: AnalysisOptions,
     steps: Steps,
     extra_volumes: Mapping[str, Volume] | None = None,
+    inspect: Callable[[Volume], list[str]] = lambda airways: [],
 ) -> Case:
-    """`sources` are the files that `case` was read from, or `None` for a new case. Its `airways` are ignored."""
+    """`sources` are the files that `case` was read from, or `None` for a new case. Its `airways` are ignored.
+
+    `inspect` sees the final mask, and gives warnings for the case or refuses it.
+    """
     new, atlas = sources is None, read_atlas(Path(options.atlas)) if options.atlas else None
     with (
         cases.update(folder, (*cases.OPTIONAL, *cases.ANALYSIS) if new else ()) as staging,
@@ -67,7 +71,8 @@ def analyse_and_write(
             assembler = Assembler(Pieces(as_stored(case.initial) if new else case.initial), case.root, case.edits)
             assembly = assembler.assemble(case.links)
             voxels = assembler.tree(assembly)
-            result = replace(case, airways=case.initial.with_array(voxels.to_mask().array), links=assembly.links)
+            airways = case.initial.with_array(voxels.to_mask().array)
+            result = replace(case, airways=airways, links=assembly.links, warnings=case.warnings + inspect(airways))
             writing.append(writer.submit(write_volume, result.airways, staging / "airways.nii.gz"))
             result = _with_lungs(result, voxels, scan, options)
             with trace(voxels, result.boundary, options.cavity) as traced:

@@ -3,7 +3,7 @@
 import csv
 import json
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from repair.atlas.placement import Placement
 from repair.imaging.files import write_volume
 from repair.imaging.volume import Volume
+from repair.tables import rows_of, write_csv
 from repair.terminology import of_bronchus
 from repair.topology.bars import Barcode, complexity_map
 from repair.tree.airway_tree import AirwayTree
@@ -86,8 +87,7 @@ def write_analysis(analysis: Analysis, folder: Path) -> None:
     (folder / "metrics.json").write_text(
         json.dumps(analysis.metrics, allow_nan=False, indent=2) + "\n", encoding="utf-8"
     )
-    with (folder / "branches.csv").open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([[field.name for field in fields(Branch)], *map(astuple, analysis.branches)])
+    write_csv(rows_of(Branch, analysis.branches), folder / "branches.csv")
 
 
 def parse_analysis(files: Mapping[str, bytes]) -> Analysis:

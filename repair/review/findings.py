@@ -1,7 +1,6 @@
 """Obstructions as findings: candidate mucus plugs, with their place and density."""
 
-import csv
-from dataclasses import astuple, dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ from repair.gaps.link import Link
 from repair.imaging.volume import Volume
 from repair.review.evidence import blockage
 from repair.review.session import Review
+from repair.tables import rows_of, write_csv
 
 
 @dataclass(frozen=True)
@@ -68,5 +68,4 @@ def place(offset: np.ndarray) -> str:
 
 
 def write_findings(findings: list[Finding], path: Path) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([[field.name for field in fields(Finding)], *map(astuple, findings)])
+    write_csv(rows_of(Finding, findings), path)

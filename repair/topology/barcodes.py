@@ -1,18 +1,17 @@
 """The three barcodes of an airway tree, through GUDHI, and distances between barcodes."""
 
 import gudhi
-import gudhi.hera
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from repair.gaps.curves import unit
 from repair.topology.bars import Barcode, longest_first
+from repair.topology.distances import distance_matrix
 from repair.tree.airway_tree import AirwayTree
 
 UPWARDS = (0, 0, 1)
 CAVITY_ERROR_MM = 3.5
-WASSERSTEIN_TOLERANCE = 1e-4
 _ROUNDING_MM = 1e-7  # points of a grid lie on one sphere, and rounding alone then makes bars
 
 
@@ -60,17 +59,12 @@ def cover(points: np.ndarray, radius_mm: float) -> np.ndarray:
 
 def bottleneck_distance(first: ArrayLike, second: ArrayLike) -> float:
     """Between (n, 2) bars; a death of `None` or `inf` never comes."""
-    return float(gudhi.bottleneck_distance(_diagram(first), _diagram(second)))
+    return float(distance_matrix([first, second], "bottleneck")[0, 1])
 
 
 def wasserstein_distance(first: ArrayLike, second: ArrayLike) -> float:
-    """Of order 2, with the largest coordinate difference between bars, to a relative `WASSERSTEIN_TOLERANCE`."""
-    return float(gudhi.hera.wasserstein_distance(_diagram(first), _diagram(second), 2, np.inf, WASSERSTEIN_TOLERANCE))
-
-
-def _diagram(bars: ArrayLike) -> np.ndarray:
-    table = np.array(bars, float).reshape(-1, 2)
-    return np.where(np.isnan(table), np.inf, table)
+    """Of order 2, with the largest coordinate difference between bars."""
+    return float(distance_matrix([first, second], "wasserstein")[0, 1])
 
 
 def _alpha(points: np.ndarray, degree: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
