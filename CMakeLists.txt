@@ -52,8 +52,25 @@ set(LIBRARY_SCRIPTS
   repair/atlas/placement.py
   repair/atlas/placing.py
   repair/atlas/registration.py
+  repair/atlas/scaling.py
   repair/case.py
   repair/cli.py
+  repair/cohort/__init__.py
+  repair/cohort/batch.py
+  repair/cohort/clinical.py
+  repair/cohort/figures.py
+  repair/cohort/finding.py
+  repair/cohort/job.py
+  repair/cohort/manifest.py
+  repair/cohort/members.py
+  repair/cohort/naming.py
+  repair/cohort/page.py
+  repair/cohort/shapes.py
+  repair/cohort/spreadsheet.py
+  repair/cohort/statistics.py
+  repair/cohort/study.py
+  repair/cohort/tables.py
+  repair/cohort/workers.py
   repair/errors.py
   repair/evaluation.py
   repair/gaps/__init__.py
@@ -83,8 +100,10 @@ set(LIBRARY_SCRIPTS
   repair/phantom.py
   repair/pipeline.py
   repair/progress.py
+  repair/replacing.py
   repair/report/__init__.py
   repair/report/axes.py
+  repair/report/markup.py
   repair/report/page.py
   repair/report/pen.py
   repair/report/plots.py

@@ -108,14 +108,14 @@ def read_sources(folder: Path) -> dict[str, bytes]:
 
 def read_description(folder: Path) -> tuple[np.ndarray, dict[str, Any], list[str]]:
     """The root, the provenance and the warnings."""
-    with _reading(folder / "case.json") as description:
+    with reading(folder / "case.json") as description:
         if description["format"] != FORMAT:
             raise InputError(f"{folder} has case format {description['format']!r}, but this RepAir reads {FORMAT}")
         return np.array(description["root"], float).reshape(3), description["provenance"], description["warnings"]
 
 
 def read_links(folder: Path) -> list[Link]:
-    with _reading(folder / "links.json") as content:
+    with reading(folder / "links.json") as content:
         links = [Link(**entry) for entry in content["links"]]
         for link in links:
             _check(link)
@@ -127,21 +127,21 @@ def read_links(folder: Path) -> list[Link]:
 def read_edits(folder: Path, shape: tuple[int, ...]) -> Edits:
     if not (folder / "edits.json").exists():
         return Edits()
-    with _reading(folder / "edits.json") as runs:
+    with reading(folder / "edits.json") as runs:
         return Edits.from_runs(runs, shape)
 
 
 def read_corrections(folder: Path) -> list[Correction]:
     if not (folder / "corrections.json").exists():
         return []
-    with _reading(folder / "corrections.json") as content:
+    with reading(folder / "corrections.json") as content:
         return [Correction(**entry) for entry in content["corrections"]]
 
 
 def _read_ct_measures(folder: Path) -> CtMeasures | None:
     if not (folder / "ct.json").exists():
         return None
-    with _reading(folder / "ct.json") as content:
+    with reading(folder / "ct.json") as content:
         sections = np.array(content["sections"], float).reshape(-1, 5)
         return CtMeasures(
             float(content["lung_volume_ml"]),
@@ -279,7 +279,8 @@ def finish_update(folder: Path) -> None:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[Any]:
+def reading(path: Path) -> Iterator[Any]:
+    """The content of a JSON file. Whatever then goes wrong with it is refused as damage."""
     if not path.is_file():
         raise InputError(f"{path.parent} is not a whole case: it has no {path.name}")
     try:

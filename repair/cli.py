@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING
 
 from repair import __version__
 from repair.errors import InputError
-from repair.progress import Steps, as_json_lines, on_terminal, print_event
+from repair.progress import Steps, Tally, as_json_lines, on_terminal, print_event
 from repair.segment import catalog
 
 if TYPE_CHECKING:
     from repair.analysis.job import AnalysisOptions
     from repair.case import Case
+    from repair.pipeline import Settings
 
 _LISTENERS = {"text": on_terminal, "json": as_json_lines, "none": None}
 
@@ -60,6 +61,14 @@ def _parser() -> argparse.ArgumentParser:
     demo.set_defaults(scan=None)
     for job in (run, demo):
         job.add_argument("-o", "--output", type=Path, required=True, metavar="CASE", help="the case folder to write")
+
+    batch = command("batch", _batch, "make a case of every CT or mask under a folder; run it again to resume")
+    batch.add_argument("scans", type=Path, metavar="SCANS")
+    batch.add_argument("-o", "--output", type=Path, required=True, metavar="CASES", help="the folder for the cases")
+    batch.add_argument("--workers", type=int, metavar="N", help="local processes (default: one for 4 cores, up to 4)")
+    batch.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, which must share the files")
+    batch.set_defaults(lobes=None)
+    for job in (run, demo, batch):
         job.add_argument("--model", default=catalog.BUILT_IN, metavar="NAME|FOLDER", help="see `repair models`")
         job.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
         job.add_argument("--step", type=float, help="share of a window between windows (default: by the model)")
@@ -71,10 +80,21 @@ def _parser() -> argparse.ArgumentParser:
     analyze.add_argument("-o", "--output", type=Path, metavar="CASE", help="the case folder to write for a mask")
     analyze.add_argument("--ct", type=Path, metavar="SCAN", help="measure the walls and the lungs on this scan")
     for job in (run, demo, analyze):
-        job.add_argument("--atlas", type=Path, metavar="FILE", help="place the tree in this atlas, not the starter one")
         job.add_argument("--lobes", type=Path, metavar="FILE", help="a lobe map, for the cavity barcode")
+    for job in (run, demo, analyze, batch):
+        job.add_argument("--atlas", type=Path, metavar="FILE", help="place the tree in this atlas, not the starter one")
         job.add_argument(
             "--cavity", default="approximate", choices=["approximate", "exact", "none"], help="exact can take minutes"
+        )
+
+    cohort = command("cohort", _cohort, "make an atlas, tables and a report of the statistics of many cases")
+    cohort.add_argument("cases", type=Path, nargs="+", metavar="CASES", help="cases, or folders that hold them")
+    cohort.add_argument("-o", "--output", type=Path, required=True, metavar="ATLAS", help="the folder to write")
+    cohort.add_argument("--name", help="what the atlas is called (default: its folder's name)")
+    cohort.add_argument("--clinical", type=Path, metavar="TABLE", help="a CSV or xlsx file with a row for each subject")
+    for role in ("id", "group", "height", "phase"):
+        cohort.add_argument(
+            f"--{role}", metavar="COLUMN", help=f"the table's {role} column, if its title does not tell"
         )
 
     compare = command("compare", _compare, "give the distances between two cases' barcodes, as JSON")
@@ -91,7 +111,7 @@ def _parser() -> argparse.ArgumentParser:
 
     info = command("info", _info, "check that the engine loads, and list the devices that it can use")
 
-    for reporting in (run, demo, analyze, download, info, compare):
+    for reporting in (run, demo, batch, analyze, cohort, download, info, compare):
         reporting.add_argument(
             "--progress", choices=list(_LISTENERS), default="text", help="json: one event a line on stdout"
         )
@@ -101,8 +121,7 @@ def _parser() -> argparse.ArgumentParser:
 def _run(arguments: argparse.Namespace) -> None:
     from repair import pipeline
 
-    settings = pipeline.Settings(arguments.model, arguments.device, arguments.step, arguments.mirror, arguments.lumen)
-    listener, options = _LISTENERS[arguments.progress], _analysis_options(arguments)
+    settings, listener, options = _settings(arguments), _LISTENERS[arguments.progress], _analysis_options(arguments)
     if arguments.scan is None:
         _summarise(pipeline.demo(arguments.output, settings, listener, options), arguments)
     else:
@@ -118,6 +137,47 @@ def _analyze(arguments: argparse.Namespace) -> None:
     _summarise(pipeline.analyze(arguments.source, arguments.output, arguments.ct, listener, options), arguments)
 
 
+def _batch(arguments: argparse.Namespace) -> None:
+    from repair.cohort.batch import SUMMARY, run_batch
+
+    settings, options, tally = _settings(arguments), _analysis_options(arguments), Tally(arguments.progress)
+    rows = run_batch(
+        arguments.scans, arguments.output, settings, options, arguments.workers, arguments.scheduler, tally
+    )
+    counts, summary = Counter(row["status"] for row in rows), arguments.output / SUMMARY
+    if counts["failed"] == len(rows):
+        raise InputError(f"no scan gave a case; {summary} has each cause. The first: {rows[0]['cause']}")
+    if arguments.progress == "json":
+        print_event("done", scans=counts)
+    else:
+        print(f"Scans: {', '.join(f'{count} {status}' for status, count in sorted(counts.items()))}. See {summary}.")
+
+
+def _cohort(arguments: argparse.Namespace) -> None:
+    from repair.cohort.clinical import Titles
+    from repair.cohort.job import run_cohort
+
+    titles = Titles(arguments.id, arguments.group, arguments.height, arguments.phase)
+    listener = _LISTENERS[arguments.progress]
+    study = run_cohort(arguments.cases, arguments.output, arguments.clinical, titles, arguments.name, listener)
+    if arguments.progress == "json":
+        print_event("done", cases=len(study.members), warnings=study.warnings)
+    else:
+        _warn(study.warnings)
+        print(f"Cases: {len(study.members)}. See {arguments.output / 'report.html'}.")
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+
+
+def _settings(arguments: argparse.Namespace) -> Settings:
+    from repair.pipeline import Settings
+
+    return Settings(arguments.model, arguments.device, arguments.step, arguments.mirror, arguments.lumen)
+
+
 def _analysis_options(arguments: argparse.Namespace) -> AnalysisOptions:
     from repair.analysis.job import AnalysisOptions
 
@@ -131,8 +191,7 @@ def _summarise(case: Case, arguments: argparse.Namespace) -> None:
     if arguments.progress == "json":
         print_event("done", links=labels, applied=applied, warnings=warnings)
         return
-    for warning in warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+    _warn(warnings)
     proposed = ", ".join(f"{count} {label}" for label, count in sorted(labels.items())) or "none"
     print(f"Links proposed: {proposed}. Applied: {applied}. The case folder has airways.nii.gz and report.html.")
     metrics, missing = case.analysis.metrics, ", ".join(case.analysis.labelling.missing) or "none"

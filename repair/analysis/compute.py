@@ -68,7 +68,7 @@ def analyse(case: Case, assembler: Assembler, traced: Traced, labelling: Labelli
         "branch_proximity_mm": round(barcodes["proximity"].total_mm, 6),
     }
     encoding = encode(tree, labelling)
-    placement = place(encoding, atlas) if atlas else None
+    placement = place(encoding, atlas, metrics) if atlas else None
     barcodes["cavity"] = traced.cavity.result()
     warnings = list(labelling.warnings)
     left_out = 1 - len(traced.voxels) / len(assembler.pieces.voxels)

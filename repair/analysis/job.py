@@ -10,7 +10,7 @@ import numpy as np
 from repair import case as cases
 from repair.analysis.compute import CAVITY_ERRORS_MM, Traced, analyse, trace
 from repair.analysis.results import write_analysis, write_segments
-from repair.atlas.atlas import STARTER, read_atlas
+from repair.atlas.atlas import STARTER, atlas_file, read_atlas
 from repair.case import Case
 from repair.errors import InputError
 from repair.gaps.assembly import Assembler, Assembly
@@ -40,7 +40,7 @@ class AnalysisOptions:
     def __post_init__(self) -> None:
         if self.cavity not in CAVITY_ERRORS_MM:
             raise InputError(f"expected the cavity to be one of {', '.join(CAVITY_ERRORS_MM)}, got {self.cavity!r}")
-        for name, path in (("lobe map", self.lobes), ("atlas", self.atlas)):
+        for name, path in (("lobe map", self.lobes), ("atlas", self.atlas and atlas_file(Path(self.atlas)))):
             if path and not Path(path).is_file():
                 raise InputError(f"the {name} {path} does not exist")
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from repair.errors import InputError
+from repair.replacing import replacing
 from repair.treespace.encoding import LANDMARKS, LEAVES
 from repair.treespace.tree import Packed, Tree
 
-FORMAT = 1
+FORMAT, FILE = 1, "atlas.npz"
 STARTER = Path(__file__).parents[1] / "assets" / "starter-atlas.npz"
 MAX_BYTES = 2**30
 NAMES = tuple(sorted(LEAVES))  # bit i of a mask
@@ -25,7 +26,8 @@ class Atlas:
     """`members` are registered to `mean`. `clusters`, `centroid_distances` and `embedding` have a row for each.
 
     A tree's place in the embedding is `projection @ (1, its squared distances to the members in anchors)`.
-    `about` holds `name`, `note`, `outlier_distance`, and the figures of how the atlas was built.
+    `about` holds `name`, `note`, `outlier_distance`, and the figures of how the atlas was built. It may hold
+    `measures`: the cohort's values of each, sorted, so that nothing ties one to another or to a tree.
     """
 
     mean: Tree
@@ -50,14 +52,17 @@ def write_atlas(atlas: Atlas, path: Path) -> None:
     arrays["description"] = np.frombuffer(
         json.dumps({"format": FORMAT, **trees, "about": atlas.about}).encode(), np.uint8
     )
-    unfinished = path.with_name(f".{path.name}.unfinished")
-    with unfinished.open("wb") as file:
+    with replacing(path) as unfinished, unfinished.open("wb") as file:
         np.savez_compressed(file, **arrays)
-    unfinished.replace(path)
+
+
+def atlas_file(path: Path) -> Path:
+    return path / FILE if path.is_dir() else path
 
 
 def read_atlas(path: Path) -> Atlas:
-    if not path.is_file():
+    """From its file, or from the folder that `repair cohort` wrote."""
+    if not (path := atlas_file(path)).is_file():
         raise InputError(f"the atlas {path} does not exist")
     try:
         with zipfile.ZipFile(path) as archive:
@@ -104,6 +109,7 @@ def _check(atlas: Atlas) -> None:
         and atlas.projection.shape == (2, len(atlas.anchors) + 1)
         and all(isinstance(atlas.about[key], str) for key in ("name", "note"))
         and atlas.about["outlier_distance"] >= 0
+        and all(len(own) and np.isfinite(own).all() for own in dict(atlas.about.get("measures", {})).values())
     )
     if not sound:
         raise ValueError("its parts do not fit together")

@@ -1,21 +1,33 @@
 """From a cohort's encoded trees to an atlas."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from repair.atlas.atlas import NAMES, Atlas
-from repair.atlas.clustering import cluster, inliers, nearest_distances, reproducibility
+from repair.atlas.clustering import Clustering, cluster, inliers, nearest_distances, reproducibility
 from repair.atlas.registration import register_all
+from repair.atlas.scaling import choose_anchors, classical_scaling
 from repair.errors import InputError
 from repair.treespace import Tree, frechet_mean, pairwise_distances
 from repair.treespace.geodesics import distances_to
 from repair.treespace.tree import pack
 
 MIN_TREES, MAX_TREES = 5, 10_000
-MIN_FOR_REPRODUCIBILITY = 40
+MIN_FOR_CLUSTERS, MIN_FOR_REPRODUCIBILITY = 20, 40
 ANCHORS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """`members` are the positions of the atlas's own among the trees, and `distances` are between those."""
+
+    atlas: Atlas
+    clusters: np.ndarray
+    members: np.ndarray
+    distances: np.ndarray
 
 
 def build_atlas(trees: Sequence[Tree], name: str, note: str = "") -> tuple[Atlas, np.ndarray]:
@@ -23,6 +35,12 @@ def build_atlas(trees: Sequence[Tree], name: str, note: str = "") -> tuple[Atlas
 
     `note` is shown wherever the atlas is.
     """
+    built = survey(trees, name, note, {})
+    return built.atlas, built.clusters
+
+
+def survey(trees: Sequence[Tree], name: str, note: str, measures: Mapping[str, np.ndarray]) -> Survey:
+    """`build_atlas`, with what a report needs. The atlas keeps each of `measures` that has enough values."""
     complete = np.flatnonzero([tree.leaves == NAMES for tree in trees])
     if not MIN_TREES <= len(complete) <= MAX_TREES:
         raise InputError(
@@ -36,13 +54,14 @@ def build_atlas(trees: Sequence[Tree], name: str, note: str = "") -> tuple[Atlas
     members, outlier_distance = [registered[index] for index in kept], float(nearest_distances(distances)[kept].max())
     distances = distances[np.ix_(kept, kept)]
 
-    clustering = cluster(distances)
+    undivided = Clustering(np.zeros(len(kept), int), 0, [], [], [])
+    clustering = cluster(distances) if len(kept) >= MIN_FOR_CLUSTERS else undivided
     groups = [np.flatnonzero(clustering.labels == label) for label in range(clustering.labels.max() + 1)]
     centroids, to_centroid = [frechet_mean(members[index] for index in group) for group in groups], np.zeros(len(kept))
     for group, centroid in zip(groups, centroids, strict=True):
         to_centroid[group] = distances_to(centroid, pack(members[index] for index in group))
-    anchors = np.sort(np.random.default_rng(0).permutation(len(kept))[:ANCHORS])
-    projection = _projection(distances[np.ix_(anchors, anchors)])
+    anchors = choose_anchors(len(kept), ANCHORS)
+    embedding, projection = classical_scaling(distances[:, anchors], anchors)
     about = {
         "name": name,
         "note": note,
@@ -51,26 +70,17 @@ def build_atlas(trees: Sequence[Tree], name: str, note: str = "") -> tuple[Atlas
         "outlier_distance": outlier_distance,
         "k": clustering.k,
         "clusters_by_k": dict(zip(map(str, clustering.sweep), clustering.counts, strict=True)),
+        "agreement_by_k": dict(zip(map(str, clustering.sweep), clustering.agreements, strict=True)),
         "reproducibility": reproducibility(distances, clustering.labels)
         if len(kept) >= MIN_FOR_REPRODUCIBILITY
         else None,
         "log_odds": _log_odds(members, clustering.labels),
+        "measures": {key: np.sort(values).tolist() for key, values in measures.items() if len(values) >= MIN_TREES},
     }
-    embedding = projection[:, 0] + distances[:, anchors] ** 2 @ projection[:, 1:].T
     assigned = np.full(len(trees), -2)
     assigned[complete], assigned[complete[kept]] = -1, clustering.labels
-    return Atlas(
-        mean, centroids, pack(members), clustering.labels, to_centroid, embedding, anchors, projection, about
-    ), assigned
-
-
-def _projection(distances: np.ndarray) -> np.ndarray:
-    """Classical scaling of the anchors, as the map that also places any other tree (landmark MDS)."""
-    squares = distances**2
-    means = squares.mean(axis=0)
-    values, vectors = np.linalg.eigh((means + means[:, None] - squares - means.mean()) / 2)
-    weights = (vectors[:, ::-1][:, :2] / np.sqrt(np.maximum(values[::-1][:2], 1e-6)) / -2).T
-    return np.column_stack([-weights @ means, weights])
+    atlas = Atlas(mean, centroids, pack(members), clustering.labels, to_centroid, embedding, anchors, projection, about)
+    return Survey(atlas, assigned, complete[kept], distances)
 
 
 def _log_odds(members: list[Tree], labels: np.ndarray) -> list[dict[str, Any]]:

@@ -16,12 +16,16 @@ _SUBSETS = 4
 
 @dataclass(frozen=True)
 class Clustering:
-    """`labels` number the clusters from 0, the largest first. `counts` is how many there are at each of `sweep`."""
+    """`labels` number the clusters from 0, the largest first.
+
+    At each k of `sweep`, `counts` is how many clusters there are, and `agreements` how well they agree with these.
+    """
 
     labels: np.ndarray
     k: int
     sweep: list[int]
     counts: list[int]
+    agreements: list[float]
 
 
 def nearest_distances(distances: np.ndarray) -> np.ndarray:
@@ -54,7 +58,8 @@ def cluster(distances: np.ndarray) -> Clustering:
     length, last = max(runs, default=(0, 0))
     level = median_high(counts[last - length : last + 1])  # the run's last steps may already be on the way down
     end = max(step for step in range(last + 1) if counts[step] == level)
-    return Clustering(partitions[end], sweep[end], sweep, counts)
+    agreements = [round(agreement(labels, partitions[end]), 4) for labels in partitions]
+    return Clustering(partitions[end], sweep[end], sweep, counts, agreements)
 
 
 def agreement(first: np.ndarray, second: np.ndarray) -> float:

@@ -16,12 +16,14 @@ class Placement:
     `percentile` is the share of the nearest cluster's members that are closer to its centroid, from 0 to 100.
     `branches` pairs a name with its share of the squared distance to that centroid, the largest first.
     `embedding` has 2D points for the `members` (with their `clusters`), the `centroids` and the `patient`.
+    `percentiles` has a `percentile` and the number of `subjects` for each measure that both have, whatever the shape.
     """
 
     atlas: str
     atlas_note: str
     cluster_sizes: list[int]
     missing_leaves: list[str]
+    percentiles: dict[str, dict[str, float]] = field(default_factory=dict)
     refusal: str | None = None
     distances: list[float] = field(default_factory=list)
     nearest: int | None = None

@@ -1,5 +1,6 @@
 """Placing a tree in an atlas."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -17,11 +18,21 @@ MIN_LEAVES = 8
 _SAMPLE = 200  # of a cluster, for a tree that lacks leaves: each member must be cut down to match it
 
 
-def place(tree: Tree | None, atlas: Atlas) -> Placement:
+def percentiles(metrics: Mapping[str, float | None], atlas: Atlas) -> dict[str, dict[str, float]]:
+    """Subjects with the same value count half."""
+    return {
+        key: {"percentile": round(50 * float(np.mean(np.sign(value - np.array(own)) + 1)), 1), "subjects": len(own)}
+        for key, own in atlas.about.get("measures", {}).items()
+        if (value := metrics.get(key)) is not None
+    }
+
+
+def place(tree: Tree | None, atlas: Atlas, metrics: Mapping[str, float | None] | None = None) -> Placement:
     """A tree that lacks leaves is compared with the atlas cut down to the leaves that it has."""
     leaves = tree.leaves if tree else ()
     missing = [leaf for leaf in LEAVES if leaf not in leaves]
-    unplaced = Placement(atlas.about["name"], atlas.about["note"], np.bincount(atlas.clusters).tolist(), missing)
+    sizes, ranks = np.bincount(atlas.clusters).tolist(), percentiles(metrics or {}, atlas)
+    unplaced = Placement(atlas.about["name"], atlas.about["note"], sizes, missing, ranks)
     if tree is None or len(leaves) < MIN_LEAVES:
         return replace(
             unplaced,

@@ -62,6 +62,13 @@ class SvgPen:
             f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}" fill={_paint(colour, opacity)}/>'
         )
 
+    def picture(self, box: Box, png_base64: str) -> None:
+        x, y, width, height = box
+        self._parts.append(
+            f'<image x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}" '
+            f'href="data:image/png;base64,{png_base64}"/>'
+        )
+
     def svg(self, title: str) -> str:
         opening = f'<svg viewBox="0 0 {self.width} {self.height}" role="img" aria-label="{escape(title)}">'
         return opening + "".join(self._parts) + "</svg>"

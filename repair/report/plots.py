@@ -7,6 +7,7 @@ import numpy as np
 from repair.atlas.placement import Placement
 from repair.report.axes import Axes
 from repair.report.pen import Pen
+from repair.report.wording import MEASURES, shown
 from repair.topology.bars import Barcode
 
 BAR, CHOSEN, PATIENT = "#2F6BFF", "#F07800", "#D6307F"
@@ -32,6 +33,8 @@ HOW_TO_READ = {
     "embedding": "Each dot is a subject, and subjects that lie close have trees of similar shape; "
     "the flat picture only approximates the distances.",
     "distances": "The shorter the bar, the more the patient's tree is like that cluster's average tree.",
+    "percentiles": "Each dot is the share of the cohort with a lower value than the patient's; the band holds its "
+    "middle half. Measures compare only between scans that were made and segmented alike.",
 }
 
 
@@ -192,6 +195,21 @@ def distances_plot(pen: Pen, placement: Placement, chosen: int | None = None) ->
         pen.text(axes.corner[0] - 5, y, f"{index + 1}", 1)
         pen.text(x + 5, y, f"{placement.distances[index]:.1f} (n = {placement.cluster_sizes[index]})")
     return lambda pixel: _nearest(np.abs(ends[:, 1] - pixel[1]), order + 1)
+
+
+def percentile_plot(pen: Pen, metrics: dict[str, float | None], placement: Placement) -> None:
+    ranks = {key: placement.percentiles[key] for key in MEASURES if key in placement.percentiles}
+    axes = Axes(pen, "percentile", (0, 100), "", None)
+    (left, top), (right, bottom) = axes.pixels([(25, 1), (75, 0)])
+    pen.fill((left, top, right - left, bottom - top), BAR, 0.1)
+    for row, (key, rank) in enumerate(ranks.items()):
+        level = 1 - (row + 0.8) / len(ranks)
+        (start, y), dot, (end, _) = axes.pixels([(0, level), (rank["percentile"], level), (100, level)]).tolist()
+        pen.line([(start, y), (end, y)], opacity=0.4)
+        pen.dots([dot], 4.5, PATIENT)
+        above = y - 0.5 * pen.line_height - 4
+        pen.text(start, above, f"{MEASURES[key][0]} {shown(key, metrics[key])}")
+        pen.text(end, above, f"above {rank['percentile']:.0f}% of {rank['subjects']:,}", 1)
 
 
 def _nearest(distances: np.ndarray, keys: np.ndarray) -> int | None:

@@ -44,17 +44,24 @@ def tree_plot(pen: Pen, tree: AirwayTree, labelling: Labelling, view: str, obstr
             for radius, ink in ((4, None), (2.8, CHOSEN)):
                 pen.dots([(scale * centre @ axes + shift).tolist()], radius, ink)
 
-    taken: list[np.ndarray] = []
+    places = {}
     for name in [name for name in labelling.bronchi if name in SEGMENTS and name[0] in letters and len(letters) < 4]:
         points = pixels[labels[tree.branch_of] == name]
         place = (points.mean(axis=0) + points[np.linalg.norm(points - points[0], axis=1).argmax()]) / 2
-        while any(abs(place - other)[0] < 30 and abs(place - other)[1] < 15 for other in taken):
-            place = place + np.array([0, 4])
-        taken.append(place)
-        text = name + "?" * (labelling.confidences[name] < UNSURE)
-        pen.fill((place[0] - pen.text_width(text) / 2 - 3, place[1] - 7, pen.text_width(text) + 6, 14), "#FFFFFF", 0.8)
-        pen.text(place[0], place[1], text, 0.5)
+        places[name + "?" * (labelling.confidences[name] < UNSURE)] = place
+    tag_places(pen, places)
     pen.text(2, 8, edges[0], opacity=0.7)
     pen.text(pen.width - 2, 8, edges[1], 1, opacity=0.7)
     pen.line([(4, pen.height - 8), (4 + 50 * scale, pen.height - 8)], width=2)
     pen.text(10 + 50 * scale, pen.height - 8, "50 mm", opacity=0.7)
+
+
+def tag_places(pen: Pen, places: dict[str, np.ndarray]) -> None:
+    """Each short text at its pixel, or as far below as it takes to clear the earlier ones."""
+    taken: list[np.ndarray] = []
+    for text, place in places.items():
+        while any(abs(place - other)[0] < 30 and abs(place - other)[1] < 15 for other in taken):
+            place = place + np.array([0, 4])
+        taken.append(place)
+        pen.fill((place[0] - pen.text_width(text) / 2 - 3, place[1] - 7, pen.text_width(text) + 6, 14), "#FFFFFF", 0.8)
+        pen.text(place[0], place[1], text, 0.5)

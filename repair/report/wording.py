@@ -16,6 +16,17 @@ MEASURES = {
 }
 
 
+def titled(key: str) -> str:
+    """For an axis of plain numbers.
+
+    >>> titled("tree_length_mm"), titled("branch_count"), titled("emphysema_share")
+    ('Tree length, mm', 'Total airway count', 'Lung below -950 HU, share')
+    """
+    name, form = MEASURES[key]
+    unit = "share" if "%" in form else form.partition(" ")[2]
+    return f"{name}, {unit}" if unit else name
+
+
 def shown(key: str, value: float | None) -> str:
     """
     >>> shown("emphysema_share", 0.0123), shown("pi10_mm", None)

@@ -1,0 +1,72 @@
+"""What a cohort needs of each case."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from repair import pipeline
+from repair.case import read_analysis, read_description
+from repair.cohort.clinical import HEIGHT, Record
+from repair.cohort.naming import Phase, phase_in
+from repair.errors import InputError
+from repair.treespace import Tree
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """`source` says how its mask was made. `record` is its row of the clinical table."""
+
+    name: str
+    source: str
+    metrics: dict[str, float | None]
+    encoding: Tree | None
+    bars: dict[str, np.ndarray]
+    cavity_surface: str | None
+    record: Record | None
+
+    @property
+    def phase(self) -> Phase:
+        """Chest CT is taken at inspiration unless something says otherwise."""
+        return (self.record and self.record.phase) or phase_in(self.name) or "inspiration"
+
+    @property
+    def group(self) -> str | None:
+        return self.record.group if self.record else None
+
+    def number(self, column: str) -> float | None:
+        return self.record.numbers.get(column) if self.record else None
+
+    def measure(self, key: str, per_height: bool = False) -> float | None:
+        value, height = self.metrics.get(key), self.number(HEIGHT) if per_height else 1
+        return None if value is None or height is None else value / height
+
+
+def read_members(
+    cases: Mapping[str, Path], records: Mapping[str, Record], progress: Callable[[float], None]
+) -> tuple[list[Member], dict[str, str]]:
+    """Also why each other case could not be read. A case whose review took its analysis away is analysed again."""
+    members, unread = [], {}
+    for done, (name, folder) in enumerate(cases.items(), 1):
+        try:
+            provenance, analysis = read_description(folder)[1], read_analysis(folder)
+            analysis = analysis or pipeline.analyze(folder).analysis
+        except (InputError, OSError) as error:
+            unread[name] = str(error)
+        else:
+            assert analysis
+            model = provenance.get("model")
+            source = f"the model {model['name']} ({model['sha256'][:8]})" if model else "a given mask"
+            bars = {kind: barcode.bars for kind, barcode in analysis.barcodes.items()}
+            shape = analysis.encoding, bars, analysis.cavity_surface
+            members.append(Member(name, source, analysis.metrics, *shape, records.get(name)))
+        progress(done / len(cases))
+    return members, unread
+
+
+def repeats(members: list[Member]) -> dict[str, str]:
+    """Each later scan of one subject in one phase, with the name of the first. Tests need independent subjects."""
+    first: dict[object, str] = {}
+    firsts = {m.name: first.setdefault((m.record.line, m.phase), m.name) for m in members if m.record}
+    return {name: other for name, other in firsts.items() if name != other}
