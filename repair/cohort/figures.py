@@ -19,7 +19,7 @@ from repair.treespace import Tree
 from repair.treespace.encoding import curves_of
 
 NO_GROUP = "#B0B0B0"
-_MOST_DOTS = 150  # in one box
+_MOST_DOTS = 200  # that can be told apart
 _MOST_PIXELS = 700
 Colours = Mapping[str | None, str]
 
@@ -47,8 +47,8 @@ def sweep_plot(pen: Pen, values: Mapping[str, float], chosen: int, title: str) -
     heights = np.array(list(values.values()))
     axes = Axes(pen, "neighbours, k", None, title, (0, 1.15 * heights.max()))
     points = axes.pixels(np.column_stack([axes.categories(list(values)), heights]))
-    x = points[list(values).index(str(chosen)), 0]
-    pen.line([(x, axes.corner[1]), (x, axes.corner[1] - axes.size[1])], CHOSEN, 2)
+    x, y = points[list(values).index(str(chosen))]
+    pen.line([(x, axes.corner[1]), (x, y)], CHOSEN, 2)
     pen.line(points, BAR, 1.5)
     pen.dots(points, 3, BAR)
     for (x, y), height in zip(points.tolist(), heights.tolist(), strict=True):
@@ -62,7 +62,8 @@ def tsne_plot(pen: Pen, points: np.ndarray, clusters: np.ndarray) -> None:
         pen.dots(pixels, _radius(len(points)), cluster_colour(number), 0.8)
     for number, pixels in enumerate(own, 1):
         x, y = np.median(pixels, axis=0)
-        pen.dots([(x, y)], 8, "#FFFFFF", 0.85)
+        if len(points) > _MOST_DOTS:  # among few, the disc would hide a tree
+            pen.dots([(x, y)], 8, "#FFFFFF", 0.85)
         pen.text(x, y, f"{number}", 0.5)
 
 
@@ -86,7 +87,7 @@ def centroid_plot(pen: Pen, tree: Tree, others: Sequence[Tree]) -> None:
 
 def odds_plot(pen: Pen, odds: Mapping[str, Sequence[float]]) -> None:
     """A row for each branch, and a column for each cluster."""
-    left, high = max(map(pen.text_width, odds)) + 10, pen.height / (len(odds) + 1)
+    left, high = 1.2 * max(map(pen.text_width, odds)) + 10, pen.height / (len(odds) + 1)  # plus signs are wide
     count = len(next(iter(odds.values())))
     wide = min((pen.width - left) / count, 70)
     for column in range(count):
@@ -96,7 +97,7 @@ def odds_plot(pen: Pen, odds: Mapping[str, Sequence[float]]) -> None:
         for column, ratio in enumerate(ratios):
             box = left + wide * column, high * row, wide - 1, high - 1
             pen.fill(box, CHOSEN if ratio > 0 else BAR, round(0.7 * min(abs(ratio) / 6, 1), 2))
-            pen.text(left + wide * (column + 0.5), high * (row + 0.5), f"{ratio:.1f}", 0.5)
+            pen.text(left + wide * (column + 0.5), high * (row + 0.5), f"{ratio:z.1f}", 0.5)
 
 
 def box_plot(pen: Pen, groups: Mapping[str, np.ndarray], title: str, colours: Colours) -> None:
@@ -140,4 +141,4 @@ def map_plot(pen: Pen, points: np.ndarray, members: Sequence[Member], colours: C
 
 
 def _radius(count: int) -> float:
-    return 3.5 if count <= 200 else 1.6
+    return 3.5 if count <= _MOST_DOTS else 1.6

@@ -1,6 +1,6 @@
 """A cohort's report.html. Where a cohort is too small for a figure, a sentence stands in its place."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from html import escape
 
@@ -19,7 +19,7 @@ from repair.report.markup import document, figure, grid, row, table, text
 from repair.report.plots import BAR, cluster_colour
 from repair.report.wording import MEASURES, titled
 
-_MOST_ROWS, _MOST_CENTROIDS, _MOST_BRANCHES, _MOST_CORRELATIONS = 100, 12, 20, 20
+_MOST_NAMED, _MOST_CENTROIDS, _MOST_BRANCHES, _MOST_CORRELATIONS = 60, 12, 20, 20
 _CORRECTION = "Corrected p-values are Benjamini and Hochberg's, over all {} of them; * marks those under " + f"{LEVEL}."
 _SWEEPS = {
     "count": "How many clusters Infomap finds among each tree's k nearest. The line is the end of the longest plateau.",
@@ -36,8 +36,7 @@ def report(study: Study) -> str:
         *_groups(study, colours),
         *_correlations(study),
         *_maps(study, colours),
-        "<h2>Left out of the atlas</h2>",
-        *_listed(["Case", "Why"], list(study.left_out.items()), "left_out.csv"),
+        *_left_out(study),
         *(_clinical(study, study.clinical) if study.clinical else ()),
     ]
     return document(f"Cohort report: {study.name}", body)
@@ -78,7 +77,7 @@ def _shapes(study: Study) -> Iterator[str]:
             figure(partial(sweep, values=about["clusters_by_k"], title="clusters"), 470, 230, _SWEEPS["count"]),
             figure(partial(sweep, values=percents, title="agreement, %"), 470, 230, _SWEEPS["agreement"]),
         )
-        yield text(f"Clusters at k = {about['k']}: {len(sizes)}.")
+        yield text(f"At k = {about['k']}, Infomap finds {len(sizes)} cluster{'s' * (len(sizes) > 1)}.")
     yield text(_reproducibility(about["reproducibility"], len(sizes)))
     yield from _centroids(shapes, sizes.tolist())
 
@@ -127,6 +126,8 @@ def _groups(study: Study, colours: Colours) -> Iterator[str]:
             f"{_differing(study.tests)} of {len(study.tests)} Kolmogorov-Smirnov tests show a difference. "
             + _CORRECTION.format(len(study.tests))
         )
+        if differing := dict.fromkeys(MEASURES[test.measure][0] for test in study.tests if test.corrected_p < LEVEL):
+            yield text(f"The groups differ in: {'; '.join(differing)}.")
     elif len(colours) > 2:
         yield text(f"This cohort is too small for a test, which needs two groups of {MIN_FOR_TEST}.")
     else:
@@ -223,20 +224,34 @@ def _maps(study: Study, colours: Colours) -> Iterator[str]:
     yield grid(plots, 2)
 
 
+def _left_out(study: Study) -> Iterator[str]:
+    yield "<h2>Left out of the atlas</h2>"
+    yield from _by_reason("Cases", study.left_out.items(), "left_out.csv")
+
+
 def _clinical(study: Study, clinical: Clinical) -> Iterator[str]:
     yield "<h2>The clinical table</h2>"
-    roles = [(role.capitalize(), title or "none") for role, title in vars(clinical.titles).items()]
-    yield table(["Read as", "Column"], [*roles, ("Numbers", "; ".join(clinical.columns) or "none")])
+    roles = [(role, title or "none") for role, title in vars(clinical.titles).items()]
+    yield table(["Read as", "Column"], [*roles, ("numbers", "; ".join(clinical.columns) or "none")])
     yield "<h3>Rows that match no case</h3>"
-    yield from _listed(["Line", "Identifier", "Why"], clinical.unmatched, "unmatched_rows.csv")
+    rows = ((f"{identifier} (line {line})", reason) for line, identifier, reason in clinical.unmatched)
+    yield from _by_reason("Rows", rows, "unmatched_rows.csv")
     yield "<h3>Cases with no row</h3>"
-    yield from _listed(["Case"], [[member.name] for member in study.members if not member.record], "cases.csv")
+    yield text(_some([member.name for member in study.members if not member.record]) or "None.")
 
 
-def _listed(titles: list[str], rows: Sequence[Sequence[object]], file: str) -> Iterator[str]:
-    yield table(titles, rows[:_MOST_ROWS]) if rows else text("None.")
-    if len(rows) > _MOST_ROWS:
-        yield text(f"These are the first {_MOST_ROWS} of {len(rows):,}; {file} has all.", "aside")
+def _by_reason(title: str, items: Iterable[tuple[str, str]], file: str) -> Iterator[str]:
+    named: dict[str, list[str]] = {}
+    for name, reason in items:
+        named.setdefault(reason, []).append(name)
+    rows = sorted(((reason, len(names), _some(names)) for reason, names in named.items()), key=lambda own: -own[1])
+    yield table(["Why", "Count", title], rows[:_MOST_NAMED]) if rows else text("None.")
+    if any(count > _MOST_NAMED for count in (len(rows), *map(len, named.values()))):
+        yield text(f"{file} has them all.", "aside")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
 
 
 def _differing(results: Sequence[GroupTest | Correlation]) -> int:
