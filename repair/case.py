@@ -108,14 +108,14 @@ def read_sources(folder: Path) -> dict[str, bytes]:
 
 def read_description(folder: Path) -> tuple[np.ndarray, dict[str, Any], list[str]]:
     """The root, the provenance and the warnings."""
-    with _reading(folder / "case.json") as description:
+    with reading(folder / "case.json") as description:
         if description["format"] != FORMAT:
             raise InputError(f"{folder} has case format {description['format']!r}, but this RepAir reads {FORMAT}")
         return np.array(description["root"], float).reshape(3), description["provenance"], description["warnings"]
 
 
 def read_links(folder: Path) -> list[Link]:
-    with _reading(folder / "links.json") as content:
+    with reading(folder / "links.json") as content:
         links = [Link(**entry) for entry in content["links"]]
         for link in links:
             _check(link)
@@ -127,21 +127,21 @@ def read_links(folder: Path) -> list[Link]:
 def read_edits(folder: Path, shape: tuple[int, ...]) -> Edits:
     if not (folder / "edits.json").exists():
         return Edits()
-    with _reading(folder / "edits.json") as runs:
+    with reading(folder / "edits.json") as runs:
         return Edits.from_runs(runs, shape)
 
 
 def read_corrections(folder: Path) -> list[Correction]:
     if not (folder / "corrections.json").exists():
         return []
-    with _reading(folder / "corrections.json") as content:
+    with reading(folder / "corrections.json") as content:
         return [Correction(**entry) for entry in content["corrections"]]
 
 
 def _read_ct_measures(folder: Path) -> CtMeasures | None:
     if not (folder / "ct.json").exists():
         return None
-    with _reading(folder / "ct.json") as content:
+    with reading(folder / "ct.json") as content:
         sections = np.array(content["sections"], float).reshape(-1, 5)
         return CtMeasures(
             float(content["lung_volume_ml"]),
@@ -198,18 +198,33 @@ def encode_sources(case: Case) -> dict[str, bytes]:
     return files
 
 
+def is_case(folder: Path) -> bool:
+    finish_update(folder)
+    return (folder / "case.json").exists()
+
+
+def is_reviewed(folder: Path) -> bool:
+    """Whether the case holds any decision, edit or correction."""
+    finish_update(folder)
+    edited = (folder / "edits.json").exists() or bool(read_corrections(folder))
+    return edited or any(link.decision for link in read_links(folder))
+
+
+def is_empty(folder: Path) -> bool:
+    """Or missing. Hidden files do not count."""
+    return not folder.exists() or all(entry.name.startswith(".") for entry in folder.iterdir())
+
+
 def check_replaceable(folder: Path) -> None:
     """Refuse a destination that a new run must not write to: anything but nothing, or a case nobody has reviewed."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; a case is a folder")
-    finish_update(folder)
-    if (folder / "case.json").exists():
-        edited = (folder / "edits.json").exists() or read_corrections(folder)
-        if edited or any(link.decision for link in read_links(folder)):
+    if is_case(folder):
+        if is_reviewed(folder):
             raise InputError(
                 f"{folder} holds a reviewer's decisions or edits, which this would lose; choose another folder"
             )
-    elif folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+    elif not is_empty(folder):
         raise InputError(f"{folder} is neither empty nor a case; choose another folder")
 
 
@@ -264,7 +279,8 @@ def finish_update(folder: Path) -> None:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[Any]:
+def reading(path: Path) -> Iterator[Any]:
+    """The content of a JSON file. Whatever then goes wrong with it is refused as damage."""
     if not path.is_file():
         raise InputError(f"{path.parent} is not a whole case: it has no {path.name}")
     try:
