@@ -1,43 +1,26 @@
+import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from pydicom.uid import MRImageStorage
+from scipy.spatial.transform import Rotation
 
+from benchmarks.storage import MASKS, STORAGE, write_dicom
+from benchmarks.variants import tilted
+from repair import pipeline
 from repair.cli import main
 from repair.errors import InputError
 from repair.imaging.chest import find_chest
 from repair.imaging.files import read_mask, read_scan, write_volume
+from repair.imaging.masks import mask_on_grid
 from repair.imaging.volume import RAS, Volume
+from repair.imaging.voxels import Voxels
 from repair.phantom import Tube, paint
 
 
 @pytest.fixture(scope="module")
 def small_ct(phantom):
     return Volume(phantom.ct.array[::4, ::4, ::4].copy(), phantom.ct.affine @ np.diag([4, 4, 4, 1]))
-
-
-def write_dicom(ct, folder, modality="CT", series="1.2.3", slices=None, shear=0.0):
-    """File names are in no useful order, and have no extension."""
-    folder.mkdir(parents=True, exist_ok=True)
-    writer = sitk.ImageFileWriter()
-    writer.SetImageIO("GDCMImageIO")
-    writer.KeepOriginalImageUIDOn()
-    for k in slices or range(ct.shape[0]):
-        image = sitk.GetImageFromArray(ct.array[k])
-        image.SetSpacing(ct.spacing[:0:-1].tolist())
-        position = ct.to_ras(np.array([k, shear * k, 0])) * [-1, -1, 1]
-        tags = {
-            "0008|0016": "1.2.840.10008.5.1.4.1.1." + {"CT": "2", "MR": "4"}[modality],
-            "0008|0060": modality,
-            "0010|0010": "Secret^Name",
-            "0010|0020": "SECRET42",
-            "0020|000e": series,
-            "0020|0032": "\\".join(f"{value:.4f}" for value in position),
-            "0020|0037": "1\\0\\0\\0\\1\\0",
-        }
-        for tag, value in tags.items():
-            image.SetMetaData(tag, value)
-        writer.SetFileName(str(folder / f"{series}-{k * 37 % 1009}"))
-        writer.Execute(image)
 
 
 @pytest.mark.parametrize("name", ["ct.nii", "ct.nii.gz", "ct.nrrd", "ct.mha"])
@@ -63,29 +46,97 @@ def test_padding_and_nan_become_air(small_ct, tmp_path):
     assert np.all(read_scan(tmp_path / "ct.nrrd").ct.array[:, [0, -1]] == -1024)
 
 
-def test_the_longest_ct_series_is_found_among_other_files(small_ct, tmp_path):
-    write_dicom(small_ct, tmp_path / "study" / "a")
-    write_dicom(small_ct, tmp_path / "study" / "a", series="1.2.4", slices=range(20))
-    (tmp_path / "README.TXT").write_text("viewer notes")
+@pytest.mark.parametrize("way", STORAGE)
+def test_however_a_scan_is_stored_it_reads_as_the_same_ct(small_ct, tmp_path, way):
+    ct = read_scan(STORAGE[way](small_ct, tmp_path)).ct.oriented(small_ct.affine)
+    assert ct.same_grid(small_ct)
+    assert np.array_equal(ct.array, small_ct.array)
+
+
+def test_of_several_series_the_fullest_axial_one_is_used_unless_another_is_named(small_ct, tmp_path):
+    write_dicom(small_ct, tmp_path, number=3)
+    write_dicom(small_ct.crop(np.s_[0:20, 0:55, 0:80]), tmp_path, number=2)
+    write_dicom(small_ct.oriented(RAS[:, [1, 2, 0]]), tmp_path, number=601)
     scan = read_scan(tmp_path)
-    assert scan.ct.same_grid(small_ct)
     assert np.array_equal(scan.ct.array, small_ct.array)
-    assert "2 CT series" in scan.warnings[0]
+    assert "series 3, of 58 slices; series 2, of 20 slices; series 601, of 80 slices" in scan.warnings[0]
+    assert read_scan(tmp_path, series=2).ct.shape[0] == 20
+    with pytest.raises(InputError, match="no CT series 9, only series 3"):
+        read_scan(tmp_path, series=9)
+
+
+def test_a_folder_of_two_patients_is_refused_without_naming_them(small_ct, tmp_path):
+    write_dicom(small_ct, tmp_path)
+    write_dicom(small_ct, tmp_path, number=2, PatientID="SECRET43")
+    with pytest.raises(InputError, match="several patients") as refused:
+        read_scan(tmp_path)
+    assert "SECRET" not in str(refused.value)
+
+
+def remove_a_slice(files):
+    files.pop(20).unlink()
+
+
+def keep_one_slice(files):
+    for path in files[1:]:
+        path.unlink()
+
+
+def cut_a_slice_short(files):
+    files[20].write_bytes(files[20].read_bytes()[:-999])
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"),
-    [
-        ({"modality": "MR"}, "are MR"),
-        ({"slices": [*range(20), *range(21, 50)]}, "missing"),
-        ({"slices": [30]}, "single slice"),
-        ({"shear": 0.2}, "tilted"),
-    ],
+    ("damage", "cause"),
+    [(remove_a_slice, "missing"), (keep_one_slice, "single slice"), (cut_a_slice_short, "missing|cannot read")],
 )
-def test_unusable_dicom_is_refused_with_its_cause(small_ct, tmp_path, options, cause):
-    write_dicom(small_ct, tmp_path, **options)
+def test_a_damaged_series_is_refused_with_its_cause(small_ct, tmp_path, damage, cause):
+    damage(write_dicom(small_ct, tmp_path))
     with pytest.raises(InputError, match=cause):
         read_scan(tmp_path)
+
+
+def test_mr_is_refused(small_ct, tmp_path):
+    write_dicom(small_ct, tmp_path, Modality="MR", SOPClassUID=MRImageStorage)
+    with pytest.raises(InputError, match="are MR"):
+        read_scan(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["ct.nii", "ct.nii.gz", "ct.nrrd", "dicom"])
+def test_a_tilted_gantry_keeps_its_sheared_grid(small_ct, tmp_path, name):
+    ct = tilted(small_ct, 20)
+    write_dicom(ct, tmp_path / name) if name == "dicom" else write_volume(ct, tmp_path / name)
+    assert np.allclose(read_scan(tmp_path / name).ct.affine, ct.affine, atol=1e-3)
+
+
+def test_a_tilted_scan_gives_its_tree_in_place_and_other_programs_read_it_there(phantom, files, tmp_path):
+    ct = tilted(phantom.ct, 15)
+    write_dicom(ct, tmp_path / "dicom")
+    case = pipeline.run(tmp_path / "dicom", tmp_path / "case", files / "mask.nii.gz")
+    assert phantom.lumen.at(Voxels.of(case.airways).points).mean() > 0.97
+    assert np.allclose(nibabel.load(tmp_path / "case" / "airways.nii.gz").affine, ct.affine, atol=1e-3)
+    assert np.array_equal(pipeline.analyze(tmp_path / "case").airways.array, case.airways.array)
+
+
+def test_a_nifti_file_with_only_a_rounded_sform_is_read_on_that_grid(small_ct, tmp_path):
+    affine = small_ct.affine.copy()
+    affine[:3, :3] = Rotation.from_rotvec([0.1, 0.2, 0.1]).as_matrix().round(2) @ affine[:3, :3]
+    nibabel.save(nibabel.Nifti1Image(small_ct.array.T, affine), tmp_path / "ct.nii.gz")
+    assert np.allclose(read_scan(tmp_path / "ct.nii.gz").ct.affine, affine, atol=1e-4)
+
+
+@pytest.mark.parametrize("way", MASKS)
+def test_however_a_mask_is_stored_it_reads_as_the_same_mask(phantom, tmp_path, way):
+    lumen = phantom.lumen.crop(np.s_[80:160, 80:140, 110:210])
+    assert np.array_equal(mask_on_grid(read_mask(MASKS[way](lumen, tmp_path)), lumen)[0].array, lumen.array)
+
+
+def test_a_scan_that_is_back_to_front_is_refused(phantom):
+    ct = phantom.ct.with_array(phantom.ct.array.copy())
+    paint(ct, Tube(np.array([0.0, -52, -130]), np.array([0.0, -52, 100]), 15), 350)
+    find_chest(ct)
+    with pytest.raises(InputError, match="back to front"):
+        find_chest(ct.with_array(ct.array[:, ::-1]))
 
 
 def test_no_identifier_from_a_header_enters_the_case(phantom, files, tmp_path, capfd):
@@ -128,8 +179,8 @@ def test_a_truncated_file_is_refused(small_ct, tmp_path, name):
         read_scan(tmp_path / name)
 
 
-def test_a_sheared_grid_is_refused(small_ct, tmp_path):
-    write_volume(Volume(small_ct.array, small_ct.affine + np.outer([0, 1, 0, 0], [0, 0, 1, 0])), tmp_path / "ct.nrrd")
+def test_a_grid_sheared_past_any_gantry_is_refused(small_ct, tmp_path):
+    write_volume(tilted(small_ct, 40), tmp_path / "ct.nrrd")
     with pytest.raises(InputError, match="right angles"):
         read_scan(tmp_path / "ct.nrrd")
 

@@ -13,7 +13,7 @@ from benchmarks.stock_nnunet import predict
 from repair.errors import InputError
 from repair.imaging.volume import RAS
 from repair.segment.catalog import BUILT_IN_FOLDER
-from repair.segment.hardware import Hardware, choose_hardware
+from repair.segment.hardware import Hardware, choose_hardware, within_memory
 from repair.segment.model import load_model
 from repair.segment.resample import axis_orders, interpolation_matrix, resample
 from repair.segment.runner import segment
@@ -185,3 +185,29 @@ def test_a_damaged_model_is_refused(tmp_path, name):
     path.write_bytes(path.read_bytes()[:50])
     with pytest.raises(InputError, match=r"damaged|not a whole"):
         load_model(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("failures", "device", "said"), [(0, "cuda", ""), (1, "cuda", "one window at a time"), (2, "cpu", "the CPU ran")]
+)
+def test_a_gpu_that_runs_out_of_memory_goes_on_in_a_smaller_form_and_says_so(failures, device, said):
+    tried = []
+
+    def job(hardware):
+        tried.append(hardware)
+        if len(tried) <= failures:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        return hardware.storage.type
+
+    storage, hardware, warnings = within_memory(job, Hardware(torch.device("cuda"), torch.float16))
+    assert (hardware.device.type, storage) == (device, "cpu" if failures else "cuda")
+    assert len(warnings) == bool(failures)
+    assert said in "".join(warnings)
+
+
+def test_another_failure_of_the_gpu_is_not_hidden():
+    def job(hardware):
+        raise RuntimeError("CUDA error: no kernel image is available")
+
+    with pytest.raises(RuntimeError, match="no kernel image"):
+        within_memory(job, Hardware(torch.device("cuda"), torch.float16))

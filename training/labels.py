@@ -57,13 +57,12 @@ def load_subject(path: Path) -> Subject:
 
 
 def label(scan: Volume, chest: Chest, consensus: Volume, model: Model, lenience: float) -> Subject:
-    """`lenience` is added to the network's logit."""
     shape = np.rint(scan.shape * scan.spacing / SPACING_MM).astype(int)
     hu = _resized(scan.array.clip(*WINDOW_HU), shape, 3).clip(*WINDOW_HU).round().astype(np.int16)
     ct = scan.rescaled(hu, np.divide(scan.shape, shape))
     lumen = _resized(consensus.array, shape, 1)
     agreed = lumen > 0.45
-    seen = segment(ct, chest.region, _lenient(model, lenience), choose_hardware(), default_step(model))
+    seen = lenient_mask(ct, chest, model, lenience)
 
     pieces = Pieces(ct.with_array(seen.array | agreed))
     root = find_root(pieces, chest)
@@ -132,10 +131,11 @@ def _evidence(ct: Volume, lines: Centerlines, faintest: float) -> np.ndarray:
     return np.clip(wall_contrast(ct, lines.points, tangents(lines), lines.radii) / faintest - 1, -1, 1)
 
 
-def _lenient(model: Model, lenience: float) -> Model:
+def lenient_mask(ct: Volume, chest: Chest, model: Model, lenience: float) -> Volume:
+    """The network's mask with `lenience` added to its logit."""
     model = copy.deepcopy(model)
     model.folds[0].decoder.seg_layers[-1].bias[1] += lenience
-    return model
+    return segment(ct, chest.region, model, choose_hardware(), default_step(model))
 
 
 def _resized(array: np.ndarray, shape: np.ndarray, order: int) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from repair.errors import InputError
+from repair.imaging.posture import check_posture
 from repair.imaging.volume import LPS, Volume, voxel_indices
 from repair.imaging.voxels import best_of_each, components
 
@@ -44,13 +45,14 @@ class Chest:
 
 
 def find_chest(ct: Volume) -> Chest:
-    """Raises `InputError` when the scan shows no lungs or no trachea."""
+    """Raises `InputError` when the scan shows no lungs or no trachea, or contradicts its header."""
     coarse = block_means(ct.oriented(LPS))
     air = _air_in_body(coarse)
     pockets, _ = ndimage.label(air)
     pocket_ml = _sizes(pockets) * coarse.voxel_mm3 / 1000
     lungs = _lungs(coarse, pockets, pocket_ml)
     trachea, central = _central_airway(coarse, air, lungs)
+    check_posture(coarse, lungs, trachea)
 
     # Air bronchograms in a consolidated lobe are small pockets near the aerated lung.
     bronchograms = air & (pocket_ml < 20)[pockets] & _grown(lungs, coarse, 30)

@@ -1,92 +1,188 @@
-"""Finding the CT series in a DICOM folder and reading it. No identifier from a header leaves this module."""
+"""Finding the CT series among DICOM files and reading it. No identifier from a header leaves this module."""
 
+import tempfile
+import zipfile
 from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
 from repair.errors import InputError
-from repair.imaging.limits import check_size
+from repair.imaging.limits import MAX_VOXELS, MIN_SLICES, check_size
+from repair.imaging.volume import FLIP_LPS_RAS
 
-_SERIES, _MODALITY = "0020|000e", "0008|0060"
+_TAGS = ("0008|0018", "0020|000e", "0020|0011", "0008|0060", "0010|0020", "0008|0008")
+_BATCH = 64  # files decoded at a time
 
 
 @dataclass(frozen=True)
-class _Header:
+class Slice:
+    """One image: a file, or one frame of a file that holds `frames`. `origin` and `direction` are LPS."""
+
     path: Path
+    instance: str
     series: str
+    number: str
     modality: str
+    patient: str
+    image_type: str
     size: tuple[int, ...]
+    spacing: tuple[float, ...]
     origin: tuple[float, ...]
     direction: tuple[float, ...]
+    frame: int = 0
 
 
-def read_series(folder: Path) -> tuple[sitk.Image, list[str]]:
-    """The CT series with the most slices anywhere under `folder`, and warnings about that choice."""
-    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+@dataclass(frozen=True)
+class Series:
+    """`slices` are in order along their normal. After a gantry tilt, the RAS `affine` is sheared."""
+
+    slices: list[Slice]
+    affine: np.ndarray
+    warnings: list[str]
+
+    def planes(self) -> Iterator[np.ndarray]:
+        """Each slice's values, rescaled as its header says."""
+        if len({each.path for each in self.slices}) < len(self.slices):
+            files = {path: _pixels(path) for path in {each.path for each in self.slices}}
+            yield from (files[each.path][each.frame] for each in self.slices)
+            return
+        with ThreadPoolExecutor() as pool:
+            for first in range(0, len(self.slices), _BATCH):
+                paths = [each.path for each in self.slices[first : first + _BATCH]]
+                yield from (pixels[0] for pixels in pool.map(_pixels, paths))
+
+
+def is_dicom(path: Path) -> bool:
+    if path.suffix.lower() == ".dcm":
+        return True
+    with path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM"
+
+
+@contextmanager
+def open_series(source: Path, number: int | None = None) -> Iterator[Series]:
+    """From a folder with its sub-folders, a zip archive or one file: the CT series of that number, or the fullest."""
+    if source.is_dir():
+        yield _series_among(sorted(path for path in source.rglob("*") if path.is_file()), source, number)
+    elif source.suffix.lower() != ".zip":
+        yield _series_among([source], source, number)
+    else:
+        with zipfile.ZipFile(source) as archive, tempfile.TemporaryDirectory() as folder:
+            if sum(entry.file_size for entry in archive.infolist()) > 8 * MAX_VOXELS:
+                raise InputError(f"{source} unpacks to over {8 * MAX_VOXELS / 1e9:.1f} GB; unpack the one series")
+            archive.extractall(folder)
+            yield _series_among(sorted(path for path in Path(folder).rglob("*") if path.is_file()), source, number)
+
+
+def _series_among(paths: list[Path], source: Path, number: int | None) -> Series:
     with ThreadPoolExecutor() as pool:
-        headers = [header for header in pool.map(_header, paths) if header]
-    if not headers:
-        raise InputError(f"{folder} holds no DICOM images")
+        images = [image for found in pool.map(_slices_in, paths) for image in found]
+    if not images:
+        raise InputError(f"{source} holds no DICOM images")
 
-    # A localiser can share its series with the slices, but not their size and direction.
-    stacks: defaultdict[object, list[_Header]] = defaultdict(list)
-    for header in headers:
-        if header.modality == "CT":
-            stacks[header.series, header.size, tuple(np.round(header.direction, 2))].append(header)
-    if not stacks:
-        found = ", ".join(sorted({header.modality or "no modality" for header in headers}))
+    # A localiser can share its series with the slices, but not their size and direction. A file can be there twice.
+    groups: defaultdict[object, dict[object, Slice]] = defaultdict(dict)
+    for image in images:
+        if image.modality == "CT":
+            key = image.series, image.size, tuple(np.round(image.direction, 2))
+            groups[key].setdefault((image.instance or image.path, image.origin), image)
+    if not groups:
+        found = ", ".join(sorted({image.modality or "no modality" for image in images}))
         raise InputError(f"expected a CT, but the DICOM images are {found}")
-    chosen, *others = sorted(stacks.values(), key=_slice_count, reverse=True)
-    check_size((*chosen[0].size[:2], _slice_count(chosen)))
+    stacks = sorted((list(group.values()) for group in groups.values()), key=_merit, reverse=True)
+    rivals = [stack for stack in stacks if len(stack) >= MIN_SLICES] or stacks[:1]
+    listed = "; ".join(map(_describe, rivals))
+    if number is not None:
+        rivals = [stack for stack in rivals if stack[0].number == str(number)]
+        if not rivals:
+            raise InputError(f"there is no CT series {number}, only {listed}")
+    if len({stack[0].patient for stack in rivals}) > 1:
+        raise InputError(f"the DICOM files are of several patients: give one a folder, or pick with --series ({listed})")
 
-    rivals = [_slice_count(stack) for stack in others if _slice_count(stack) > 10]
-    warning = (
-        f"The folder holds {len(rivals) + 1} CT series; the one with the most slices, {_slice_count(chosen)}, was used."
-    )
-    files = [str(header.path) for header in _in_order(chosen)]
-    image = sitk.ReadImage(files if len(files) > 1 else files[0], sitk.sitkFloat32, "GDCMImageIO")
-    return image, [warning] if rivals else []
+    chosen = rivals[0]
+    check_size((*chosen[0].size, len(chosen)))
+    note = f"There are {len(rivals)} CT series ({listed}). The first was used; --series picks another."
+    return Series(*_stacked(chosen), [note] if len(rivals) > 1 else [])
 
 
-def _header(path: Path) -> _Header | None:
+def _merit(stack: list[Slice]) -> tuple:
+    """Slices as the scanner made them come before reformats, which can be more numerous."""
+    first = stack[0]
+    axial = abs(first.direction[8]) > 0.8
+    places = len({image.origin for image in stack})
+    return places >= MIN_SLICES, axial, "MIP" not in first.image_type, places, -int(first.number or 0), first.series
+
+
+def _describe(stack: list[Slice]) -> str:
+    return f"series {stack[0].number or 'without a number'}, of {len(stack)} slices"
+
+
+def _slices_in(path: Path) -> list[Slice]:
     reader = sitk.ImageFileReader()
     reader.SetImageIO("GDCMImageIO")
     reader.SetFileName(str(path))
     try:
         reader.ReadImageInformation()
     except RuntimeError:
-        return None  # folders from a PACS also hold indexes, reports and viewers
-    series, modality = (
-        reader.GetMetaData(tag).strip() if reader.HasMetaDataKey(tag) else "" for tag in (_SERIES, _MODALITY)
+        return []  # folders from a PACS also hold indexes, reports and viewers
+    instance, series, number, *rest = (
+        reader.GetMetaData(tag).strip() if reader.HasMetaDataKey(tag) else "" for tag in _TAGS
     )
-    return _Header(path, series, modality, reader.GetSize(), reader.GetOrigin(), reader.GetDirection())
+    modality, patient, image_type = rest
+    *size, frames = reader.GetSize()
+    geometry = tuple(size), reader.GetSpacing()[:2], reader.GetOrigin(), reader.GetDirection()
+    first = Slice(
+        path, instance, series, str(int(number)) if number.isdecimal() else "", modality, patient, image_type, *geometry
+    )
+    return [first] if frames == 1 or modality != "CT" else _frames(first)
 
 
-def _slice_count(stack: list[_Header]) -> int:
-    return len({header.origin for header in stack}) * stack[0].size[2]
+def _frames(first: Slice) -> list[Slice]:
+    """ITK takes frames to be in order, which the standard does not promise, and else gives up on their geometry."""
+    import pydicom
+
+    file, frames = pydicom.dcmread(first.path, stop_before_pixels=True), []
+    for frame, own in enumerate(file.get("PerFrameFunctionalGroupsSequence", [])):
+        groups = pydicom.Dataset()
+        for source in (*file.get("SharedFunctionalGroupsSequence", []), own):
+            groups.update(source)
+        try:
+            origin = tuple(map(float, groups.PlanePositionSequence[0].ImagePositionPatient))
+            axes = np.array(groups.PlaneOrientationSequence[0].ImageOrientationPatient, float).reshape(2, 3)
+            spacing = tuple(map(float, groups.PixelMeasuresSequence[0].PixelSpacing[::-1]))
+        except AttributeError:
+            return []  # a film or a saved screen
+        direction = tuple(np.column_stack([*axes, np.cross(*axes)]).ravel())
+        frames.append(replace(first, spacing=spacing, origin=origin, direction=direction, frame=frame))
+    return frames
 
 
-def _in_order(stack: list[_Header]) -> list[_Header]:
-    """Sorted along the normal. ITK would spread uneven or tilted slices over a regular grid that is not theirs."""
-    normal = np.reshape(stack[0].direction, (3, 3))[:, 2]
-    stack = sorted(stack, key=lambda header: float(normal @ header.origin))
-    if len(stack) == 1:
-        return stack
-    steps = np.diff([header.origin for header in stack], axis=0)
+def _stacked(stack: list[Slice]) -> tuple[list[Slice], np.ndarray]:
+    """ITK would spread uneven or tilted slices over a regular grid that is not theirs."""
+    direction = np.reshape(stack[0].direction, (3, 3))
+    normal = direction[:, 2]
+    stack = sorted(stack, key=lambda image: float(normal @ image.origin))
+    steps = np.diff([image.origin for image in stack], axis=0)
     gaps = steps @ normal
     if gaps.min() < 0.01:
-        raise InputError("the CT series has several images at one position: keep one phase or one copy in the folder")
+        raise InputError("the CT series has several images at one position: keep one phase in the folder")
     if np.abs(gaps - np.median(gaps)).max() > 0.25 * np.median(gaps):
         raise InputError(
             f"slices are missing or unevenly spaced: they lie {gaps.min():.2f} to {gaps.max():.2f} mm apart"
         )
-    tilt = np.degrees(np.arctan2(np.linalg.norm(np.cross(steps.sum(axis=0), normal)), gaps.sum()))
-    if tilt > 0.2:
-        raise InputError(
-            f"the gantry was tilted by {tilt:.1f} degrees: resample the series to a rectangular grid first"
-        )
-    return stack
+    # Headers round their positions, which must not pass for a tilt.
+    square = np.linalg.norm(np.cross(steps.sum(axis=0), normal)) < 0.1 * min(stack[0].spacing)
+    lps = np.eye(4)
+    lps[:3, :2] = direction[:, :2] * stack[0].spacing
+    lps[:3, 2], lps[:3, 3] = normal * gaps.mean() if square else steps.mean(axis=0), stack[0].origin
+    return stack, FLIP_LPS_RAS @ lps
+
+
+def _pixels(path: Path) -> np.ndarray:
+    return sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="GDCMImageIO"))

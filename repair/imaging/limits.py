@@ -6,12 +6,13 @@ from math import prod
 import numpy as np
 
 from repair.errors import InputError
-from repair.imaging.volume import Volume
+from repair.imaging.volume import Volume, shear
 
 MAX_VOXELS = 1024**3
 MAX_SPACING_MM = 7.5
 MAX_EXTENT_MM = 2500
 MIN_SLICES = 16
+MAX_TILT_DEGREES = 35
 
 
 def check_size(size: Sequence[int]) -> None:
@@ -26,6 +27,11 @@ def check_size(size: Sequence[int]) -> None:
 
 
 def check_ct(scan: Volume) -> None:
+    check_grid(scan)
+    check_hounsfield(scan.array[::4, ::4, ::4])
+
+
+def check_grid(scan: Volume) -> None:
     if min(scan.shape) < MIN_SLICES:
         raise InputError(f"expected at least {MIN_SLICES} slices along each axis, got {min(scan.shape)}")
     extent = scan.spacing * scan.shape
@@ -34,10 +40,11 @@ def check_ct(scan: Volume) -> None:
             f"expected voxels of at most {MAX_SPACING_MM} mm in a scan 30 to {MAX_EXTENT_MM} mm across, got voxels of "
             f"{scan.spacing.max():.3g} mm in a scan {extent.min():.3g} to {extent.max():.3g} mm across"
         )
-    axes = scan.affine[:3, :3] / scan.spacing[::-1]
-    if np.abs(axes.T @ axes - np.eye(3)).max() > 0.002:  # a NIfTI mask could not lie on such a grid
-        raise InputError("the scan's axes are not at right angles, as after a gantry tilt: resample it first")
-    sample = scan.array[::4, ::4, ::4]
+    if not shear(scan.affine) <= np.sin(np.radians(MAX_TILT_DEGREES)):
+        raise InputError(f"the scan's axes are over {MAX_TILT_DEGREES} degrees from right angles; no gantry tilts so far")
+
+
+def check_hounsfield(sample: np.ndarray) -> None:
     air, tissue = np.mean((sample >= -1024) & (sample < -500)), np.mean((sample > -200) & (sample < 200))
     if air < 0.01 or tissue < 0.01:
         raise InputError(

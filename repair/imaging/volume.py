@@ -13,6 +13,7 @@ Box = tuple[slice, ...]
 # Directions in RAS of an array's i, j and k axes, one a column.
 RAS = np.eye(3)
 LPS = np.diag([-1.0, -1.0, 1.0])
+FLIP_LPS_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +114,12 @@ class Volume:
         """Whether every voxel lies within a tenth of a voxel of its twin; headers round their geometry."""
         corners = np.array(list(np.ndindex(2, 2, 2))) * self.shape
         return self.shape == other.shape and np.allclose(other.to_index(self.to_ras(corners)), corners, atol=0.1)
+
+
+def shear(affine: np.ndarray) -> float:
+    """The sine of the largest angle by which two axes miss a right angle."""
+    axes = _unit_columns(affine)
+    return float(np.abs(axes.T @ axes - np.eye(3)).max())
 
 
 def _unit_columns(matrix: np.ndarray) -> np.ndarray:

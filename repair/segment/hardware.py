@@ -1,7 +1,10 @@
 """Choosing a device, and putting a network in its fastest form there."""
 
 import copy
-from dataclasses import dataclass
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import torch
 from dynamic_network_architectures.building_blocks.simple_conv_blocks import ConvDropoutNormReLU
@@ -10,11 +13,20 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from repair.errors import InputError
 
+Result = TypeVar("Result")
+
 
 @dataclass(frozen=True)
 class Hardware:
+    """With `windows_only`, the scan and its scores stay in main memory, and a GPU holds one window at a time."""
+
     device: torch.device
     dtype: torch.dtype
+    windows_only: bool = False
+
+    @property
+    def storage(self) -> torch.device:
+        return torch.device("cpu") if self.windows_only else self.device
 
     def layout(self, dimensions: int) -> torch.memory_format:
         if self.device.type == "mps":  # no channels-last in 3D
@@ -43,6 +55,23 @@ def choose_hardware(device: str = "auto") -> Hardware:
         native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
         return Hardware(torch.device(device), torch.bfloat16 if native else torch.float32)
     return Hardware(torch.device(device), torch.float16 if device == "cuda" else torch.float32)
+
+
+def within_memory(job: Callable[[Hardware], Result], hardware: Hardware) -> tuple[Result, Hardware, list[str]]:
+    """Run `job`, and again in a smaller form if a GPU runs out of memory. Also gives that form, and a warning."""
+    warnings: list[str] = []
+    while True:
+        try:
+            return job(hardware), hardware, warnings
+        except RuntimeError as error:  # MPS and cuDNN have no class of their own for it
+            if hardware.device.type == "cpu" or not re.search("out of memory|ALLOC_FAILED", str(error)):
+                raise
+        getattr(torch, hardware.device.type).empty_cache()
+        if hardware.windows_only:
+            hardware, warnings = choose_hardware("cpu"), ["The GPU ran out of memory, so the CPU ran the network."]
+        else:
+            hardware = replace(hardware, windows_only=True)
+            warnings = ["The GPU ran out of memory, so it was given one window at a time."]
 
 
 def tuned(network: nn.Module, dimensions: int, hardware: Hardware) -> nn.Module:

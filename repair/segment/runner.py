@@ -49,7 +49,7 @@ def segment(
         for axis in range(3)
     )
 
-    image = _network_input(scan, model, spacing, grid.shape, box).to(hardware.device, hardware.dtype)
+    image = _network_input(scan, model, spacing, grid.shape, box).to(hardware.storage, hardware.dtype)
     scores = _blend_windows(image, box, windows, model, hardware, model.mirror_axes if mirror else (), progress)
     del image
     lumen = _lumen_voxels(scores, model, spacing, grid.shape, box, scan)
@@ -93,14 +93,14 @@ def _blend_windows(
     dimensions = len(model.configuration.patch_size)
     networks = [tuned(fold, dimensions, hardware) for fold in model.folds]
     flips = [[axis + 2 for axis in axes] for count in range(4) for axes in combinations(mirror_axes, count)]
-    scores = torch.zeros((model.lumen.count, *image.shape), dtype=torch.float16, device=hardware.device)
+    scores = torch.zeros((model.lumen.count, *image.shape), dtype=torch.float16, device=hardware.storage)
     with torch.backends.cudnn.flags(enabled=True, benchmark=True, deterministic=True):
         for done, window in enumerate(windows, 1):
             place = [
                 slice(own.start - outer.start, own.stop - outer.start)
                 for own, outer in zip(window.box, box, strict=True)
             ]
-            patch = image[*place]
+            patch = image[*place].to(hardware.device)
             inputs = patch.reshape(1, 1, *patch.shape[-dimensions:])
             logits = torch.zeros((), device=hardware.device)
             for network, axes in product(networks, flips):
@@ -109,7 +109,8 @@ def _blend_windows(
                 )
             across, down, along = (torch.from_numpy(weights).to(hardware.device) for weights in window.weights)
             weights = across[:, None, None] / (len(networks) * len(flips)) * torch.outer(down, along)
-            scores[:, *place] += model.lumen.over_background(logits.reshape(-1, *patch.shape)) * weights
+            weighted = model.lumen.over_background(logits.reshape(-1, *patch.shape)) * weights
+            scores[:, *place] += weighted.to(hardware.storage)
             progress(done / len(windows))
     return scores.cpu()
 

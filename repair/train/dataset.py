@@ -1,7 +1,6 @@
 """Writing scans and masks as a raw nnU-Net dataset."""
 
 import json
-from collections.abc import Iterable
 from pathlib import Path
 
 from repair.imaging.files import write_volume
@@ -11,15 +10,14 @@ NUMBER = 901
 NAME = f"Dataset{NUMBER}_Airways"
 
 
-def write_dataset(subjects: Iterable[tuple[Volume, Volume]], raw: Path) -> None:
-    """Each CT and its mask, on one grid. They are numbered, since file names are often patients' identifiers."""
-    folder, count = raw / NAME, 0
-    for part in ("imagesTr", "labelsTr"):
-        (folder / part).mkdir(parents=True, exist_ok=True)
-    for count, (ct, mask) in enumerate(subjects, 1):
-        # nnU-Net takes arrays as they are stored, and the runner will show its network LPS.
-        write_volume(ct.oriented(LPS), folder / "imagesTr" / f"scan_{count:05}_0000.nii.gz")
-        write_volume(mask.oriented(LPS), folder / "labelsTr" / f"scan_{count:05}.nii.gz")
+def write_subject(ct: Volume, mask: Volume, number: int, raw: Path) -> None:
+    """Under a number, since file names are often patients' identifiers."""
+    for volume, path in ((ct, f"imagesTr/{number:05}_0000.nii.gz"), (mask, f"labelsTr/{number:05}.nii.gz")):
+        (raw / NAME / path).parent.mkdir(parents=True, exist_ok=True)
+        write_volume(volume.oriented(LPS), raw / NAME / path)  # nnU-Net takes arrays as stored; the runner shows LPS
+
+
+def write_description(count: int, raw: Path) -> None:
     description = {
         "channel_names": {"0": "CT"},
         "labels": {"background": 0, "airway": 1},
@@ -27,4 +25,4 @@ def write_dataset(subjects: Iterable[tuple[Volume, Volume]], raw: Path) -> None:
         "file_ending": ".nii.gz",
         "overwrite_image_reader_writer": "SimpleITKIO",
     }
-    (folder / "dataset.json").write_text(json.dumps(description, indent=1), encoding="utf-8")
+    (raw / NAME / "dataset.json").write_text(json.dumps(description, indent=1), encoding="utf-8")

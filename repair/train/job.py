@@ -1,0 +1,142 @@
+"""From folders of scans, masks and reviewed cases to a model folder that `--model` takes."""
+
+import hashlib
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from repair.case import is_empty, read_inputs
+from repair.cohort.finding import find_cases
+from repair.cohort.pairing import masks_in, pair, scans_in
+from repair.errors import InputError, naming
+from repair.gaps.classifier import WEIGHTS, load_classifier
+from repair.gaps.pieces import Pieces
+from repair.imaging.files import read_mask, read_scan
+from repair.imaging.masks import check_in_air, mask_on_grid
+from repair.progress import Listener, Steps
+from repair.segment.catalog import BUILT_IN_FOLDER
+from repair.segment.hardware import choose_hardware
+from repair.train import classifier, gap_samples
+from repair.train.dataset import write_description, write_subject
+from repair.train.network import train_network
+
+Pairs = Mapping[str, tuple[Path, Path]]
+_NETWORK_FILES = ("dataset.json", "fold_all/checkpoint_final.pth", "plans.json")  # the last marks a finished model
+_DECISIONS_SHARE, _MOST_REPEATS = 0.2, 30  # of the classifier's batches; and how far one decision may outweigh a sample
+_PASSES = 8
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The defaults are the paper's. With 0 `steps`, the built-in network is kept and only the classifier learns."""
+
+    steps: int = 250_000
+    gpu_gb: float = 8
+    link_samples: int = 60_000
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        if self.steps < 0 or self.link_samples < 100 or not self.gpu_gb > 0:
+            raise InputError("expected 0 steps or more, 100 link samples or more, and GPU memory above 0")
+
+
+@dataclass(frozen=True)
+class Trained:
+    scans: int
+    decisions: int
+    warnings: list[str]
+
+
+PAPER = Plan()
+
+
+def train(
+    scans: str | Path,
+    masks: str | Path,
+    output: str | Path,
+    reviewed: str | Path | None = None,
+    plan: Plan = PAPER,
+    listener: Listener | None = None,
+) -> Trained:
+    """A second call with the same arguments resumes. `output` holds copies of the scans until training ends."""
+    output, steps, device = Path(output), Steps(listener), choose_hardware(plan.device).device
+    found = scans_in(Path(scans))
+    labelled, unpaired = pair(found, masks_in(Path(masks)))
+    warnings = [f"{name} has no partner, and its scan or mask is left out." for name in unpaired]
+    cases: Pairs = {}
+    if reviewed:
+        cases, unpaired = pair(found, find_cases([Path(reviewed)]))
+        warnings += [f"The case {name} has no scan, and is left out." for name in unpaired if name not in found]
+    work = _work_folder(output, labelled, plan)
+
+    with steps.step("decisions"):
+        decisions = classifier.joined(_decisions(cases))
+    if not (work / "samples.npz").exists():
+        with steps.step("prepare") as advance:
+            np.savez(work / "new.npz", *_prepare(labelled, work / "raw", plan, advance))
+            (work / "new.npz").replace(work / "samples.npz")
+    with steps.step("links"), np.load(work / "samples.npz") as saved:
+        _fit_classifier((saved["arr_0"], saved["arr_1"]), decisions, output / WEIGHTS.name)
+    with steps.step("network"):
+        network = train_network(work, plan.steps, plan.gpu_gb, device) if plan.steps else BUILT_IN_FOLDER
+    (output / "fold_all").mkdir(exist_ok=True)
+    for name in _NETWORK_FILES:
+        shutil.copyfile(network / name, output / name)
+    shutil.rmtree(work)
+    return Trained(len(labelled), len(decisions[1]), warnings)
+
+
+def _work_folder(output: Path, labelled: Pairs, plan: Plan) -> Path:
+    """It is named after the job, so that another job cannot resume from it. A job that had not begun is dropped."""
+    files = [(name, [path.stat().st_size for path in paths]) for name, paths in labelled.items()]
+    job = repr((files, plan.steps, plan.gpu_gb, plan.link_samples))
+    work = output / f"training-{hashlib.sha256(job.encode()).hexdigest()[:12]}"
+    for other in output.glob("training-" + "[0-9a-f]" * 12):
+        if other != work and not (other / "samples.npz").exists():
+            shutil.rmtree(other)
+    if not work.is_dir() and not is_empty(output):
+        raise InputError(f"{output} holds a model, other files, or training with other inputs; choose a new folder")
+    work.mkdir(parents=True, exist_ok=True)
+    return work
+
+
+def _decisions(cases: Pairs) -> Iterator[classifier.Samples]:
+    for name, (scan, folder) in cases.items():
+        with naming(name):
+            case = read_inputs(folder)
+            if any(link.decision for link in case.links):
+                ct = read_scan(scan).ct
+                if not case.initial.oriented(ct.affine).same_grid(ct):
+                    raise InputError("the case was not made from the scan of its name: their grids differ")
+                yield classifier.decided(ct, case)
+
+
+def _prepare(labelled: Pairs, raw: Path, plan: Plan, advance: Callable[[float], None]) -> classifier.Samples:
+    """Each scan is read once, for the classifier's samples and for nnU-Net's dataset."""
+    parts, rng = [], np.random.default_rng(0)
+    for number, (name, (scan, mask_file)) in enumerate(labelled.items(), 1):
+        with naming(name):
+            ct = read_scan(scan).ct
+            mask = mask_on_grid(read_mask(mask_file), ct)[0]
+            check_in_air(Pieces(mask).voxels.points, ct)
+            parts.append(classifier.planted(gap_samples.prepare(ct, mask, mask), plan.link_samples // len(labelled), rng))
+        if plan.steps:
+            write_subject(ct, mask, number, raw)
+        advance(number / len(labelled))
+    if plan.steps:
+        write_description(len(labelled), raw)
+    return classifier.joined(parts)
+
+
+def _fit_classifier(planted: classifier.Samples, decisions: classifier.Samples, path: Path) -> None:
+    torch.manual_seed(0)
+    counts = [len(planted[1]), len(decisions[1])]
+    weight = min(_DECISIONS_SHARE / (1 - _DECISIONS_SHARE) * counts[0] / max(counts[1], 1), _MOST_REPEATS)
+    weights = np.repeat([1, max(weight, 1.0)], counts)
+    steps = max(_PASSES * sum(counts) // classifier.BATCH, 20)
+    network = classifier.fit(load_classifier(), classifier.joined([planted, decisions]), steps, 1e-3, weights)
+    torch.save(network.state_dict(), path)
