@@ -1,9 +1,13 @@
+import re
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from repair.cli import main
 from repair.errors import InputError
 from repair.evaluation import evaluate
+from repair.imaging.files import write_volume
 from repair.imaging.volume import RAS, Volume
 
 
@@ -38,3 +42,19 @@ def test_masks_in_different_places_are_refused(phantom):
     moved = Volume(phantom.lumen.array, phantom.lumen.affine + np.outer([5, 0, 0, 0], [0, 0, 0, 1]))
     with pytest.raises(InputError, match="different grids"):
         evaluate(moved, phantom.lumen)
+
+
+def test_two_folders_give_the_papers_table(tmp_path, capsys):
+    for folder, suffix, lengths in (("found", "", (5, 10, 0)), ("true", "_label", (10, 10, 10, 10))):
+        (tmp_path / folder).mkdir()
+        for number, length in enumerate(lengths):
+            mask = Volume(np.zeros((20, 10, 10), bool), np.eye(4))
+            mask.array[2 : 2 + length, 3:6, 3:6] = True
+            write_volume(mask, tmp_path / folder / f"{number}{suffix}.nii.gz")
+    assert main(["evaluate", str(tmp_path / "found"), str(tmp_path / "true")]) == 0
+    output = capsys.readouterr()
+    header, *_, summary = (re.split(r"\s{2,}", line) for line in output.out.splitlines())
+    cells = dict(zip(header, summary, strict=True))
+    assert cells["Dice"] == f"{np.mean([2 / 3, 1, 0]):.2f} ± {np.std([2 / 3, 1, 0], ddof=1):.2f}"
+    assert (cells["TPR"], cells["HD (mm)"]) == ("0.50 ± 0.50", "2.50 ± 3.54 (of 2)")
+    assert "3_label" in output.err

@@ -98,7 +98,9 @@ def row(title: str, outcomes: list[Outcome], verdicts: list[tuple[float, bool]])
     cells = [f"{np.mean([each.right for each in kinds[kind]]):.1%} of {len(kinds[kind])}" for kind in TRUE_LABEL]
     cells.append(f"{np.mean([each.joined for each in kinds['decoy']]):.1%} of {len(kinds['decoy'])}")
     for way in ("joined", "joined_by_all"):
-        cells.append(" / ".join(f"{np.mean([getattr(each, way) for each in kinds[kind]]):.1%}" for kind in sorted(kinds)))
+        cells.append(
+            " / ".join(f"{np.mean([getattr(each, way) for each in kinds[kind]]):.1%}" for kind in sorted(kinds))
+        )
     return f"| {title} | {' | '.join(cells[:3])} | {calibration_error(verdicts):.3f} | {' | '.join(cells[3:])} |"
 
 

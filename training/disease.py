@@ -1,7 +1,11 @@
 """What users' scans hold and the training scans lack, painted into a patch. Positions are in the patch's voxels."""
 
+from functools import cache
+
 import numpy as np
 from scipy import ndimage
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 
 from repair.segment.resample import interpolation_matrix
 
@@ -13,24 +17,50 @@ def with_dense_lung(hu: np.ndarray, lumen: np.ndarray, rng: np.random.Generator)
     return hu + filled * where * np.maximum(20 - hu, 0)
 
 
-def with_emphysema(hu: np.ndarray, lumen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def with_emphysema(hu: np.ndarray, spared: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Holes of air in the parenchyma, which are darker than any thin airway."""
-    holes = np.clip(4 * (_clouds(len(hu), int(rng.integers(7, 17)), rng) - rng.uniform(0.3, 1.2)), 0, 1)
-    spared = ndimage.maximum_filter(lumen, 5)
-    return hu + holes * (1 - spared) * np.clip(-(hu + 300) / 300, 0, 1) * (-1000 - hu)
+    holes = np.clip(4 * (_clouds(len(hu), int(rng.integers(7, 21)), rng) - rng.uniform(0.1, 1.2)), 0, 1)
+    return hu + holes * (1 - spared) * np.clip(-(hu + 150) / 300, 0, 1) * (-1000 - hu)
+
+
+def with_septa(hu: np.ndarray, spared: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """From thickened septa to honeycombing: air with a wall all round it, which still is no airway."""
+    matrix = Rotation.random(rng=rng).as_matrix() * rng.uniform(0.8, 2.6) * rng.uniform(0.7, 1.3, 3)
+    apart = ndimage.affine_transform(_foam(), matrix, rng.uniform(0, 80, 3), hu.shape, order=1, mode="mirror")
+    walls = np.exp(-((apart / np.abs(matrix).sum(axis=0).mean() / rng.uniform(0.7, 1.3)) ** 2))
+    where = np.clip(rng.uniform(-0.3, 1) + _clouds(len(hu), 5, rng), 0, 1) * (1 - spared)
+    return hu + walls * where * np.float32(rng.uniform(0.1, 0.7)) * np.maximum(20 - hu, 0)
 
 
 def plug(lumen: np.ndarray, centre: np.ndarray, radius: float) -> np.ndarray:
     """The share of each voxel that mucus fills."""
-    distance = np.linalg.norm(np.moveaxis(np.indices(lumen.shape, np.float32), 0, -1) - centre, axis=-1)
-    return np.clip(radius - distance, 0, 1) * np.minimum(2.5 * ndimage.gaussian_filter(lumen, 0.6), 1)
+    return _of_lumen(radius - np.linalg.norm(_offsets(lumen, centre), axis=-1), lumen)
+
+
+def dent(lumen: np.ndarray, point: np.ndarray, along: np.ndarray, radius: float) -> np.ndarray:
+    """The share of each voxel that the back wall fills, where it bows into a wide airway on breathing out."""
+    return _of_lumen(radius - np.linalg.norm(np.cross(_offsets(lumen, point), along), axis=-1), lumen)
 
 
 def with_tube(hu: np.ndarray, lumen: np.ndarray, point: np.ndarray, along: np.ndarray, radius: float) -> np.ndarray:
     """A tracheal tube through `point`. It counts as lumen, since the air in it and around it is one airway."""
-    offsets = np.moveaxis(np.indices(hu.shape, np.float32), 0, -1) - point
-    from_axis = np.linalg.norm(np.cross(offsets, along), axis=-1)
+    from_axis = np.linalg.norm(np.cross(_offsets(hu, point), along), axis=-1)
     return hu + np.clip(1.6 - np.abs(from_axis - radius), 0, 1) * lumen * (200 - hu)
+
+
+def _offsets(patch: np.ndarray, point: np.ndarray) -> np.ndarray:
+    return np.moveaxis(np.indices(patch.shape, np.float32), 0, -1) - point.astype(np.float32)
+
+
+def _of_lumen(depth: np.ndarray, lumen: np.ndarray) -> np.ndarray:
+    return np.clip(depth, 0, 1) * np.minimum(2.5 * ndimage.gaussian_filter(lumen, 0.6), 1)
+
+
+@cache
+def _foam() -> np.ndarray:
+    """How much nearer each voxel is to its own random seed than to the next: zero on the walls between cells."""
+    seeds = KDTree(np.random.default_rng(0).uniform(-5, 85, (600, 3)))
+    return np.diff(seeds.query(np.moveaxis(np.indices((80,) * 3), 0, -1), 2)[0])[..., 0].astype(np.float32)
 
 
 def _clouds(side: int, cells: int, rng: np.random.Generator) -> np.ndarray:

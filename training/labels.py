@@ -84,8 +84,12 @@ def label(scan: Volume, chest: Chest, consensus: Volume, model: Model, lenience:
     lumen[own] = np.maximum(lumen[own], plain & ~near_agreed[own] & (hu[own] < _LUMEN_HU))
 
     # What is left out is not proven background: pruned twigs, walled fragments, and the way on from each tip.
-    loose = trace_centerlines(pieces.voxels.subset((tree.find(pieces.voxels.indices) < 0) & ~pieces.specks[pieces.labels]))
-    likely = (np.bincount(loose.pieces, _evidence(ct, loose, faintest)) > 2)[loose.pieces] & chest.lungs.at(loose.points)
+    loose = trace_centerlines(
+        pieces.voxels.subset((tree.find(pieces.voxels.indices) < 0) & ~pieces.specks[pieces.labels])
+    )
+    likely = (np.bincount(loose.pieces, _evidence(ct, loose, faintest)) > 2)[loose.pieces] & chest.lungs.at(
+        loose.points
+    )
     pruned, lines = lines.points[~kept & (evidence > -0.5)], lines.subset(kept)
     pruned = pruned[KDTree(lines.points).query(pruned)[0] > 3.5]
     lines = replace(lines, points=lines.smoothed_points(3))

@@ -24,9 +24,9 @@ from training.patches import draw_patch
 DESIGN = architecture([16, 32, 48, 64], "torch.nn.BatchNorm3d")
 PATCH = [96, 96, 96]
 LEARNING_RATE = 2.5e-3
-STEPS = 12_000
-LENIENCE = {0: 3.0, 3000: 1.5, 7000: 1.5}  # by the step at which each round starts
-FROZEN_FROM = 9500  # the step from which patches grow and batch norm keeps its statistics
+STEPS = 10_000
+LENIENCE = {0: 2.5, 4200: 1.0, 7000: 1.0}  # by the step at which each round starts
+FROZEN_FROM = 7000  # the step from which patches grow and batch norm keeps its statistics
 
 
 def loss_of(logits: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:

@@ -9,6 +9,7 @@ from numba import njit
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from repair.gaps.curves import unit
 from repair.imaging.volume import Volume
 from repair.segment.resample import interpolation_matrix
 from repair.train import scanners
@@ -19,7 +20,7 @@ from training.model_folder import MEAN_HU, SPACING_MM, STD_HU, WINDOW_HU
 from training.walls import tangents, wall_contrast
 
 # Where patches are centred, and how often.
-SHARES = {"centreline": 0.66, "trunk": 0.12, "other air": 0.07, "lung": 0.06, "mistake": 0.09}
+SHARES = {"centreline": 0.63, "trunk": 0.19, "other air": 0.05, "lung": 0.05, "mistake": 0.08}
 THINNEST_MM = 0.8  # the radius at which a tube stays joined by faces on a scan's grid
 _GRID = np.diag([*SPACING_MM[::-1], 1])
 _NEARBY = np.argwhere(np.linalg.norm((np.indices((7, 5, 5)).T - [3, 2, 2]) / [1.4, 1, 1], axis=-1).T < 2.5) - [3, 2, 2]
@@ -29,7 +30,7 @@ def draw_patch(subject: Subject, side: int, rng: np.random.Generator) -> np.ndar
     """(4, side, side, side): the CT normalised as the plans say, lumen, trust in that label, and thin centreline."""
     kind = rng.choice(list(SHARES), p=list(SHARES.values()))
     centres = subject.centres[kind if len(subject.centres[kind]) else "lung"]
-    shrink = rng.uniform(1.1, 1.9) if kind != "other air" and rng.random() < 0.6 else 1
+    shrink = rng.uniform(1.1, 1.9) if rng.random() < {"trunk": 0.3, "other air": 0}.get(kind, 0.6) else 1
     matrix = shrink * _turn(kind, subject.slice_mm, shrink, rng)
     centre = np.rint(centres[rng.integers(len(centres))] + rng.integers(-side // 3, side // 3, 3) @ matrix.T)
     offset = centre - matrix @ np.full(3, side // 2)
@@ -40,12 +41,7 @@ def draw_patch(subject: Subject, side: int, rng: np.random.Generator) -> np.ndar
     inside = np.all((indices > -1) & (indices < side), axis=1)
     lines = Centerlines(points, points, subject.lines.parents, subject.lines.radii / shrink).subset(inside)
 
-    hu = _diseased(hu, lumen, lines, rng)
-    mucus = np.zeros_like(hu)
-    if inside.any() and rng.random() < 0.1:
-        chosen = rng.integers(len(lines.radii))
-        mucus = disease.plug(lumen, indices[inside][chosen], lines.radii[chosen] / 0.7 + rng.uniform(2, 6))
-        hu += mucus * np.maximum(rng.uniform(-100, 60) - hu, 0)
+    hu, mucus = _blocked(_diseased(hu, lumen, lines, rng), lumen, lines, rng)
     clean, hu, slice_mm = _rescanned(hu, subject.slice_mm / shrink, shrink, rng)
 
     centreline = np.zeros_like(hu)
@@ -86,7 +82,7 @@ def _turn(kind: str, slice_mm: float, shrink: float, rng: np.random.Generator) -
     """Interpolation blurs, so many patches at full size keep the grid and only mirror."""
     matrix = np.diag([rng.choice([1, -1]) if kind == "centreline" else 1, rng.choice([1, -1]), rng.choice([1, -1])])
     if kind == "trunk" and shrink == 1 and rng.random() < 0.7:  # tracheas wider than any in the training scans
-        matrix = matrix / np.array([1, *[rng.uniform(1, 1.8)] * 2])
+        matrix = matrix / np.array([1, *rng.uniform(1, 1.7) * rng.uniform(0.8, 1.2, 2)])
     if shrink > 1 or rng.random() < 0.4:
         tilt = 1.0 if kind == "centreline" and slice_mm < 1.5 else 0.15
         matrix = matrix @ Rotation.from_rotvec(rng.normal(0, [1, tilt, tilt])).as_matrix()
@@ -94,13 +90,37 @@ def _turn(kind: str, slice_mm: float, shrink: float, rng: np.random.Generator) -
 
 
 def _diseased(hu: np.ndarray, lumen: np.ndarray, lines: Centerlines, rng: np.random.Generator) -> np.ndarray:
-    if len(lines.radii) and lines.radii.max() > 6 and rng.random() < 0.15:
-        widest = lines.radii.argmax()
-        point = Volume(hu, _GRID).to_index(lines.points[widest]) + rng.normal(0, 1.5, 3)
-        return disease.with_tube(hu, lumen, point, tangents(lines)[widest][::-1], rng.uniform(5, 7.5))
-    if rng.random() < 0.14:
-        hu = disease.with_dense_lung(hu, lumen, rng)
-    return disease.with_emphysema(hu, lumen, rng) if rng.random() < 0.1 else hu
+    """Holes come most often in dense lung, where they look most like bronchograms."""
+    dense, holes, septa = rng.random(3) < [0.18, 0.1, 0.14]
+    holes |= dense and rng.random() < 0.55
+    if not (dense or holes or septa):
+        return hu
+    lumen = np.maximum(lumen, _tube_distances(lines, lines.radii > 0, hu.shape, 1) < THINNEST_MM)
+    spared = ndimage.gaussian_filter(ndimage.maximum_filter(lumen, 5), 0.7, truncate=2)
+    hu = disease.with_dense_lung(hu, lumen, rng) if dense else hu
+    hu = disease.with_emphysema(hu, spared, rng) if holes else hu
+    return disease.with_septa(hu, spared, rng) if septa else hu
+
+
+def _blocked(
+    hu: np.ndarray, lumen: np.ndarray, lines: Centerlines, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The patch, perhaps with something in an airway, and the share of each voxel that is then no longer lumen."""
+    filled, chance = np.zeros_like(hu), rng.random()
+    if len(lines.radii) and lines.radii.max() > 3.5 and chance < 0.4:
+        wide = lines.points[lines.radii > 0.75 * lines.radii.max(), ::-1] / SPACING_MM
+        point, radius = wide.mean(axis=0), lines.radii.max() / SPACING_MM[1]
+        along = np.linalg.svd(wide - point)[2][0]
+        if radius > 8.5 and chance < 0.15:
+            return disease.with_tube(hu, lumen, point + rng.normal(0, 1.5, 3), along, rng.uniform(5, 7.5)), filled
+        width = radius * rng.uniform(0.7, 2)
+        behind = unit(np.cross(along, rng.normal(size=3))) * (width + radius * rng.uniform(-0.2, 0.6))
+        filled = disease.dent(lumen, point + behind, along, width)
+    elif len(lines.radii) and chance > 0.92:
+        chosen = rng.integers(len(lines.radii))
+        point, radius = lines.points[chosen, ::-1] / SPACING_MM, lines.radii[chosen] / SPACING_MM[1]
+        filled = disease.plug(lumen, point, radius + rng.uniform(2, 6))
+    return hu + filled * np.maximum(rng.uniform(-100, 60) - hu, 0), filled
 
 
 def _rescanned(

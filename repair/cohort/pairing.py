@@ -33,7 +33,9 @@ def pair(first: Mapping[str, Path], second: Mapping[str, Path]) -> tuple[dict[st
     pairs = {name: (first[name], second[other[key]]) for key, name in one.items() if key in other}
     if not pairs:
         raise InputError(f"no name is on both sides: one has {min(first)!r}, and the other {min(second)!r}")
-    return pairs, sorted(name for own, rest in ((one, other), (other, one)) for key, name in own.items() if key not in rest)
+    return pairs, sorted(
+        name for own, rest in ((one, other), (other, one)) for key, name in own.items() if key not in rest
+    )
 
 
 def _by_subject(names: Mapping[str, Path]) -> dict[Key, str]:

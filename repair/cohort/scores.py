@@ -9,7 +9,14 @@ from repair.errors import naming
 from repair.evaluation import Scores, evaluate
 from repair.imaging.files import read_mask
 
-_COLUMNS = {"Dice": "dice", "TPR": "tpr", "FPR (1e-4)": "fpr", "JI": "jaccard", "HD (mm)": "hausdorff_mm", "TD": "tree_detected"}
+_COLUMNS = {
+    "Dice": "dice",
+    "TPR": "tpr",
+    "FPR (1e-4)": "fpr",
+    "JI": "jaccard",
+    "HD (mm)": "hausdorff_mm",
+    "TD": "tree_detected",
+}
 
 
 def evaluate_folders(predictions: Path, references: Path) -> tuple[dict[str, Scores], list[str]]:

@@ -103,7 +103,9 @@ def _series_among(paths: list[Path], source: Path, number: int | None) -> Series
         if not rivals:
             raise InputError(f"there is no CT series {number}, only {listed}")
     if len({stack[0].patient for stack in rivals}) > 1:
-        raise InputError(f"the DICOM files are of several patients: give one a folder, or pick with --series ({listed})")
+        raise InputError(
+            f"the DICOM files are of several patients: give one a folder, or pick with --series ({listed})"
+        )
 
     chosen = rivals[0]
     check_size((*chosen[0].size, len(chosen)))

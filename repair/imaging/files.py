@@ -15,7 +15,7 @@ import SimpleITK as sitk
 
 from repair.errors import InputError
 from repair.imaging import nifti
-from repair.imaging.dicom import is_dicom, open_series
+from repair.imaging.dicom import Series, is_dicom, open_series
 from repair.imaging.limits import check_grid, check_hounsfield, check_size
 from repair.imaging.volume import FLIP_LPS_RAS, Volume, shear
 
@@ -37,12 +37,16 @@ def read_scan(path: Path, series: int | None = None) -> Scan:
     with reading_image(path):
         if path.is_dir() or path.suffix.lower() == ".zip" or is_dicom(path):
             with open_series(path, series) as found:
-                shape = (len(found.slices), *found.slices[0].size[::-1])
-                return Scan(_hounsfield(found.planes(), shape, found.affine), found.warnings)
+                return scan_of(found)
         if series is not None:
             raise InputError(f"--series picks among DICOM files, but {path} is one volume")
         image, affine = _read_file(path)
         return Scan(_hounsfield(sitk.GetArrayViewFromImage(image), image.GetSize()[::-1], affine), [])
+
+
+def scan_of(series: Series) -> Scan:
+    shape = (len(series.slices), *series.slices[0].size[::-1])
+    return Scan(_hounsfield(series.planes(), shape, series.affine), series.warnings)
 
 
 def read_mask(path: Path) -> Volume:

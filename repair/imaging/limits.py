@@ -41,7 +41,9 @@ def check_grid(scan: Volume) -> None:
             f"{scan.spacing.max():.3g} mm in a scan {extent.min():.3g} to {extent.max():.3g} mm across"
         )
     if not shear(scan.affine) <= np.sin(np.radians(MAX_TILT_DEGREES)):
-        raise InputError(f"the scan's axes are over {MAX_TILT_DEGREES} degrees from right angles; no gantry tilts so far")
+        raise InputError(
+            f"the scan's axes are over {MAX_TILT_DEGREES} degrees from right angles; no gantry tilts so far"
+        )
 
 
 def check_hounsfield(sample: np.ndarray) -> None:

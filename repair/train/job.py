@@ -123,7 +123,9 @@ def _prepare(labelled: Pairs, raw: Path, plan: Plan, advance: Callable[[float], 
             ct = read_scan(scan).ct
             mask = mask_on_grid(read_mask(mask_file), ct)[0]
             check_in_air(Pieces(mask).voxels.points, ct)
-            parts.append(classifier.planted(gap_samples.prepare(ct, mask, mask), plan.link_samples // len(labelled), rng))
+            parts.append(
+                classifier.planted(gap_samples.prepare(ct, mask, mask), plan.link_samples // len(labelled), rng)
+            )
         if plan.steps:
             write_subject(ct, mask, number, raw)
         advance(number / len(labelled))

@@ -1,0 +1,130 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from repair.case import read_case
+from repair.cli import main
+from repair.cohort.pairing import pair
+from repair.errors import InputError
+from repair.gaps.classifier import WEIGHTS, load_classifier
+from repair.imaging.files import write_volume
+from repair.imaging.volume import Volume
+from repair.segment.hardware import choose_hardware
+from repair.segment.model import load_model
+from repair.segment.runner import segment
+from repair.train import classifier, job
+from repair.tree.centerlines import Centerlines
+from training.labels import worth_keeping
+
+
+@pytest.fixture
+def folders(phantom, tmp_path):
+    """One labelled scan of 2 mm voxels, and one without a mask."""
+    for folder, volume, name in (("scans", phantom.ct, "SECRET_1_0000"), ("masks", phantom.lumen, "secret_1_label")):
+        (tmp_path / folder).mkdir()
+        coarse = Volume(volume.array[::2, ::2, ::2].copy(), volume.affine @ np.diag([2, 2, 2, 1]))
+        write_volume(coarse, tmp_path / folder / f"{name}.nii.gz")
+    shutil.copy(tmp_path / "scans" / "SECRET_1_0000.nii.gz", tmp_path / "scans" / "SECRET_2_0000.nii.gz")
+    shutil.copy(tmp_path / "masks" / "secret_1_label.nii.gz", tmp_path / "masks" / "secret_3_label.nii.gz")
+    return tmp_path / "scans", tmp_path / "masks", tmp_path / "model"
+
+
+def test_training_at_toy_size_resumes_and_gives_a_model_that_runs(phantom, chest, folders, monkeypatch, capfd):
+    from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
+
+    scans, masks, model = folders
+    command = ["train", str(scans), str(masks), "-o", str(model), "--steps=4", "--gpu-gb=0.03", "--link-samples=200"]
+    monkeypatch.setenv("nnUNet_n_proc_DA", "0")
+    monkeypatch.setattr("repair.train.network._EPOCH_STEPS", 2)
+    epochs, start_epoch = [], nnUNetTrainer.on_epoch_start
+
+    def interrupted_once(trainer):
+        epochs.append(trainer.current_epoch)
+        if len(epochs) == 2:
+            raise KeyboardInterrupt
+        start_epoch(trainer)
+
+    monkeypatch.setattr(nnUNetTrainer, "on_epoch_start", interrupted_once)
+    assert main(command) == 130
+    assert main([*command, "--steps=6"]) == 2
+    assert main(command) == 0
+    assert epochs == [0, 1, 1]
+    assert "SECRET_2_0000 has no partner" in capfd.readouterr().err
+
+    files = {path.relative_to(model).as_posix(): path.read_bytes() for path in model.rglob("*") if path.is_file()}
+    assert set(files) == {"plans.json", "dataset.json", "fold_all/checkpoint_final.pth", WEIGHTS.name}
+    assert not any(b"secret_" in content.lower() for content in files.values())
+    loaded = load_model(model)
+    assert not loaded.window_independent  # the paper's instance norm
+    assert segment(phantom.ct, chest.trachea, loaded, choose_hardware("cpu"), 1).same_grid(phantom.ct)
+
+
+def test_a_reviewers_decisions_change_the_classifier_that_run_then_uses(phantom, files, case_folder, tmp_path):
+    links = json.loads((case_folder / "links.json").read_bytes())
+    for link in links["links"]:
+        link["decision"] = "rejected"
+    (case_folder / "links.json").write_text(json.dumps(links))
+    for folder, volume in (("scans", phantom.ct), ("masks", phantom.lumen)):
+        (tmp_path / folder).mkdir()
+        write_volume(volume, tmp_path / folder / "case.nii")
+    model, plan = tmp_path / "model", job.Plan(steps=0, link_samples=300)
+    trained = job.train(tmp_path / "scans", tmp_path / "masks", model, case_folder, plan)
+    assert trained.decisions == len(links["links"])
+
+    decisions = classifier.decided(phantom.ct, read_case(case_folder))
+    before, after = (classifier.agreement(load_classifier(path), decisions) for path in (WEIGHTS, model / WEIGHTS.name))
+    assert before.min() < 0.1
+    assert after.min() > 0.5
+    arguments = [str(files / "ct.nii"), "--mask", str(files / "mask.nii.gz"), "--model", str(model)]
+    assert main(["run", *arguments, "-o", str(tmp_path / "new")]) == 0
+    hashes = {read_case(case).provenance["gap_classifier_sha256"] for case in (case_folder, tmp_path / "new")}
+    assert len(hashes) == 2
+
+
+def test_a_mask_of_another_scan_is_refused_by_name_before_any_training(phantom, folders, refusal):
+    scans, masks, model = folders
+    write_volume(phantom.lumen.with_array(phantom.lumen.array[::-1, ::-1]), masks / "secret_1_label.nii.gz")
+    assert "SECRET_1_0000: the airways do not lie in air" in refusal("train", scans, masks, "-o", model)
+
+
+def test_a_folder_that_holds_something_else_is_not_trained_into(folders, refusal):
+    scans, masks, _ = folders
+    assert "choose a new folder" in refusal("train", scans, masks, "-o", masks)
+
+
+def test_a_classifier_that_could_run_code_is_refused(tmp_path):
+    torch.save({"weights": Path("x")}, tmp_path / WEIGHTS.name)
+    with pytest.raises(InputError, match="damaged"):
+        load_classifier(tmp_path / WEIGHTS.name)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (["ATM_001_0000", "ATM_010_0000"], ["ATM_001_0000", "ATM_010_0000"]),
+        (["1_CT_HR", "10_CT_HR"], ["1_CT_HR_label_airways", "10_CT_HR_label_airways"]),
+        (["ct-A7", "ct-B7"], ["Mask_a7", "Mask_b7"]),
+        (["LIDC-0004_raw", "NLST-7_raw"], ["LIDC-0004_consensus", "NLST-7_consensus"]),
+        (["Smith"], ["smith_seg"]),
+        (["ct_7", "ct_8"], ["ct_7_mask"]),
+    ],
+)
+def test_files_are_paired_by_whose_they_are(first, second):
+    pairs, unpaired = pair(*({name: Path(name) for name in side} for side in (first, second[::-1])))
+    assert [(one.name, other.name) for one, other in pairs.values()] == list(zip(first, second, strict=False))
+    assert unpaired == first[len(second) :]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_pruning_keeps_the_subtree_of_the_largest_gain(seed):
+    rng, count = np.random.default_rng(seed), 10
+    parents, gains = np.array([-1, *(rng.integers(child) for child in range(1, count))]), rng.normal(size=count)
+    subsets = np.array(list(np.ndindex(*[2] * count)), bool)
+    rooted = subsets[np.all(~subsets[:, 1:] | subsets[:, parents[1:]], axis=1)]
+    points = np.zeros((count, 3))
+    kept = worth_keeping(Centerlines(points, points, parents, np.ones(count)), gains)
+    assert np.array_equal(kept, rooted[(rooted @ gains).argmax()])
