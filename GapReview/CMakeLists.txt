@@ -6,6 +6,7 @@ set(MODULE_PYTHON_SCRIPTS
   GapReviewLib/overlay.py
   GapReviewLib/panel.py
   GapReviewLib/selftest.py
+  GapReviewLib/worklist.py
   )
 
 set(MODULE_PYTHON_RESOURCES

@@ -173,6 +173,8 @@ class SceneCase:
         try:
             cause = self.store.save(derived)
             self.trouble = f"Saving to {self.store.spare} instead, because {cause}." if cause else ""
+            if self.unsaved and not derived:
+                self._mask.request()  # the folder's is still behind
             self.unsaved = False
         except EXPECTED as error:
             self.unsaved = True

@@ -78,6 +78,10 @@ class Segments:
                 segmentation.AddSegment(segment, segmentId)
         self._write({}, contents(self._review.assembler, self._review.assembly))
 
+    def hasOthers(self) -> bool:
+        """Whether the user has added segments, which no case folder keeps."""
+        return not _LOOKS.keys() >= set(self.node.GetSegmentation().GetSegmentIDs())
+
     def unrepaired(self, name: str, volumeNode: slicer.vtkMRMLVolumeNode) -> slicer.vtkMRMLSegmentationNode:
         """A new segmentation of the trachea's own piece."""
         assembler, segment = self._review.assembler, slicer.vtkSegment()

@@ -67,6 +67,7 @@ import sys
 from pathlib import Path
 sys.path[:] = [{str(ROOT / "Testing")!r}, *(entry for entry in sys.path if Path(entry) != Path({str(ROOT)!r}))]
 sys.modules.update(dict.fromkeys(["torch", "nnunetv2", "skimage", "platformdirs", "numba", "gudhi", "infomap"]))
+sys.modules.update(dict.fromkeys(["sklearn", "openpyxl", "filelock", "distributed"]))
 from host.user import User
 user = User(Path({str(tmp_path)!r}), root=Path({str(root)!r}))
 assert "SimpleITK" not in sys.modules, "Slicer's start must not wait for the engine"

@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from repair import pipeline
 from repair.case import read_case, read_links
+from repair.cohort.manifest import Manifest
 from repair.imaging.volume import Volume
 from training.data import DATA, DICOM_SCAN, scan_path
 
@@ -352,3 +353,43 @@ def test_deleting_the_ct_takes_the_case_out_of_the_scene_but_not_off_the_disk(us
     user.press("A")
     assert "no case" in panel.message.label.text
     assert len(decisions(read_links(stored_case))) == 2
+
+
+def test_the_worklist_steps_through_a_batchs_unreviewed_cases_and_loses_nothing(user, files, tmp_path, full_disk):
+    batch, scans = tmp_path / "batch", {name: str(files / "ct.nii") for name in ("a", "b", "c <i>", "d", "e")}
+    for name in scans:
+        shutil.copytree(Path(__file__).parent / "stored" / "case-1" if name == "b" else files / "case", batch / name)
+    manifest = Manifest({}, scans | {"d": str(tmp_path / "gone.nii"), "failed": "failed.nii"})
+    (batch / "batch.json").write_text(manifest.encode())
+    panel = user.select_module("GapReview")
+    worklist = panel.worklist
+
+    def showing(name):
+        user.wait(lambda: panel.case and panel.case.store.folder == batch / name)
+        return [node.GetName() for node in slicer.util.getNodesByClass("vtkMRMLScalarVolumeNode")]
+
+    user.answers += [batch / "a", batch]
+    user.click(worklist.open)
+    user.wait(lambda: "not the output of `repair batch`" in worklist.message.label.text)
+    user.click(worklist.open)
+    assert showing("a") == ["a"] and worklist.where.text == "1 of 4: a"
+    stakes = panel.case.review.stakes_mm
+    user.click_row(panel.links.table, max((x.id for x in panel.case.review.links if x.applied), key=stakes.get))
+    with full_disk(100):
+        user.press("R", "C")
+        user.wait(lambda: not panel.case.busy)
+    assert "not saved" in worklist.message.label.text and showing("a")
+    made = decisions(panel.case.review.links)
+    user.press("C")
+    assert showing("c <i>") == ["c <i>"] and worklist.where.text == "2 of 4: c <i>"
+    assert decisions(read_links(batch / "a")) == made != {}
+    assert read_case(batch / "a").airways.array.sum() < read_case(batch / "e").airways.array.sum()
+
+    panel.case.segments.node.GetSegmentation().AddEmptySegment("My tumour")
+    user.click(worklist.next)
+    user.wait(lambda: "gone.nii does not exist" in worklist.message.label.text)
+    user.click(worklist.next)
+    assert showing("e") == ["c <i>", "e"] and not worklist.next.enabled
+    for _ in range(3):
+        user.click(worklist.previous)
+    assert len(showing("a")) == 2 and decisions(panel.case.review.links) == made

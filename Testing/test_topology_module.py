@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -7,8 +8,10 @@ import slicer
 from PIL import Image
 from PySide6 import QtGui
 
+from benchmarks.atlas import real_trees
 from repair import pipeline
 from repair.atlas.atlas import read_atlas, write_atlas
+from repair.atlas.building import survey
 from repair.case import read_corrections
 from repair.imaging.files import read_scan
 from repair.report import plots
@@ -203,3 +206,38 @@ def test_any_segmentation_is_analysed_with_its_lobes_corrected_and_found_stale_a
     last = panel.subject.analysis
     assert last.metrics["tree_length_mm"] == pytest.approx(first.metrics["tree_length_mm"] - 30, abs=8)
     assert last.labelling.confidences["R2"] == 1 and not panel.stale.label.text
+
+
+def test_each_measure_is_a_percentile_of_the_loaded_cohort_and_each_case_has_its_own_unrepaired_tree(
+    user, phantom, files, tmp_path
+):
+    slicer.util.addVolumeFromArray(phantom.ct.array, phantom.ct.affine, "CT")
+    segmenting = user.select_module("RepAirSegment")
+    user.answers.append(shutil.copytree(files / "case", tmp_path / "case"))
+    user.click(segmenting.open)
+    user.wait(lambda: segmenting.case)
+    namesake = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", "CT airways before repair")
+    panel = user.select_module("TreeTopology")
+    settle(user, panel)
+    assert "holds no measures" in panel.cohort.about.text
+
+    length = panel.subject.analysis.metrics["tree_length_mm"]
+    measures = {"tree_length_mm": length + np.arange(-7.5, 2), "lumen_volume_ml": np.ones(4)}
+    write_atlas(survey(real_trees(), "Our site", "", measures).atlas, tmp_path / "ours.npz")
+    user.open_tab(panel.tabs, "Placement")
+    user.answers += [tmp_path / "ours.npz", tmp_path]
+    user.click(panel.placement.other)
+    settle(user, panel)
+    user.open_tab(panel.tabs, "Cohort")
+    assert panel.cohort.about.text.startswith("Our site")
+    user.click(panel.export)
+    exported = tmp_path / "tree-topology-1"
+    assert (exported / "percentiles.csv").read_text().splitlines()[1:] == ["tree_length_mm,80.0,10"]
+    assert (exported / "percentiles.png").is_file() and "above 80% of 10" in (exported / "report.html").read_text()
+
+    user.open_tab(panel.tabs, "Compare")
+    user.click(panel.compare.unrepaired)
+    own = panel.compare.selector.currentNode()
+    user.click(panel.compare.unrepaired)
+    assert panel.compare.selector.currentNode() is own is not namesake
+    assert own.GetSegmentation().GetNumberOfSegments() == 1

@@ -1,6 +1,7 @@
 set(MODULE_PYTHON_SCRIPTS
   TreeTopology.py
   TreeTopologyLib/__init__.py
+  TreeTopologyLib/cohort_tab.py
   TreeTopologyLib/compare_tab.py
   TreeTopologyLib/direction_tab.py
   TreeTopologyLib/job.py

@@ -6,7 +6,6 @@ CASES holds real cases, some of them made from a CT, such as `repair batch` make
 import argparse
 import json
 import resource
-import shutil
 import tempfile
 import time
 from collections.abc import Callable
@@ -78,14 +77,13 @@ def errors(real: list[Path]) -> None:
 
 
 def large(real: list[Path]) -> None:
-    """The cases go beside the real ones, whose files they link to. The report stays, as large.html."""
+    """The cases go beside the real ones, whose files they link to."""
     with tempfile.TemporaryDirectory(prefix=".generated-", dir=real[0].parent) as temporary:
         folder = Path(temporary)
         write_cohort(real, folder, LARGE, 0.3)
         timing = time_module(
             "repair", "cohort", folder / "cases", "-o", folder / "atlas", "--clinical", folder / "clinical.csv"
         )
-        shutil.copy(folder / "atlas" / "report.html", real[0].parent / "large.html")
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     print(
         f"{LARGE} cases: {timing.seconds:.0f} s, {usage.ru_utime + usage.ru_stime:.0f} CPU s, {timing.peak_gb:.2f} GB"

@@ -32,20 +32,19 @@ def drawn_bars(bars: Sequence[Sequence[float | None]], rng: np.random.Generator)
 
 
 def drawn_barcodes(real: Sequence[dict], rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """Each kind from one of the real cases that have it."""
-    pools = {kind: [case[kind] for case in real if case[kind]] for kind in real[0]}
+    """Each kind from a real case that has more than a few such bars: GUDHI's Hera can crash where there are none."""
+    pools = {kind: [case[kind] for case in real if len(case[kind]) > 5] for kind in real[0]}
     return {kind: drawn_bars(pool[rng.integers(len(pool))], rng) for kind, pool in pools.items()}
 
 
-def write_cohort(
-    real: Sequence[Path], folder: Path, count: int, effect: float, expiring: int = 0, seed: int = 0
-) -> None:
+def write_cohort(real: Sequence[Path], folder: Path, count: int, effect: float, expiring: int = 0) -> None:
     """`folder`/cases and `folder`/clinical.csv. The last group is `effect` standard deviations from the others.
 
     The first `expiring` subjects also have a scan at expiration. The first of `real` must have been made from a CT.
     """
-    rng, shapes = np.random.default_rng(seed), real_trees()
-    trees = permuted(perturbed(shapes, shapes[:1], count, 0, 0.7, rng)[0], rng)[0]
+    # The measures have a generator of their own, so that other real cases leave their statistics as they are.
+    rng, for_shapes, shapes = np.random.default_rng(0), np.random.default_rng(1), real_trees()
+    trees = permuted(perturbed(shapes, shapes[:1], count, 0, 0.7, for_shapes)[0], for_shapes)[0]
     barcodes = [json.loads((case / "barcodes.json").read_bytes()) for case in real]
     usual, analysis = (json.loads((real[0] / name).read_bytes()) for name in ("metrics.json", "analysis.json"))
     rows: list[tuple] = [("ID", "Group", "Height (cm)", "FEV1 % predicted", "Age")]
@@ -54,9 +53,9 @@ def write_cohort(
         severity = effect * (group == GROUPS[-1])
         fev1 = round(95 + 10 * (rng.normal() - severity), 1)
         rows.append((f"{number:04}", group, round(rng.normal(171, 8), 1), fev1, int(rng.integers(45, 85))))
-        for suffix, size in {"": 1.0, "_exp": 0.6}.items() if number < expiring else [("", 1.0)]:
+        for suffix, size in [("", 1.0), ("_exp", 0.6)][: 1 + (number < expiring)]:
             (case := folder / "cases" / f"{number:04}{suffix}").mkdir(parents=True)
-            bars = {kind: size * own for kind, own in drawn_barcodes(barcodes, rng).items()}
+            bars = {kind: size * own for kind, own in drawn_barcodes(barcodes, for_shapes).items()}
             places = {kind: [[-123.45, -123.45, -123.45]] * len(own) for kind, own in bars.items()}
             files = {
                 "metrics.json": drawn_metrics(usual, severity, rng),

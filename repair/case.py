@@ -63,8 +63,12 @@ class Case:
 
     @property
     def searched_for_gaps(self) -> bool:
-        """False for a case that was made from a mask alone."""
-        return "gap_classifier_sha256" in self.provenance
+        return searched_for_gaps(self.provenance)
+
+
+def searched_for_gaps(provenance: Mapping[str, Any]) -> bool:
+    """False for a case that was made from a mask alone."""
+    return "gap_classifier_sha256" in provenance
 
 
 def read_case(folder: Path) -> Case:

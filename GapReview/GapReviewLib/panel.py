@@ -9,6 +9,7 @@ import qt
 from GapReviewLib.evidence import Evidence
 from GapReviewLib.lists import FindingList, LinkList
 from GapReviewLib.overlay import Overlay
+from GapReviewLib.worklist import Worklist
 from repair.errors import InputError
 from repair.gaps.link import Decision, Link
 from repair.review.drawing import snap
@@ -19,7 +20,7 @@ from RepAirLib.case import SceneCase
 from RepAirLib.exporter import Exporter
 from RepAirLib.keys import Keys
 
-_NO_CASE = "There is no case in the scene. Segment a CT, or open a case, in RepAir Segment."
+_NO_CASE = "There is no case in the scene. Segment a CT, or open a case, in RepAir Segment; or open a batch here."
 
 
 class ReviewPanel:
@@ -70,7 +71,9 @@ class ReviewPanel:
         self.tabs.addTab(self.findings.page, "Obstructions")
         self.tabs.connect("currentChanged(int)", lambda index: self.findings.show(self.case, sort=True))
 
-        layout.addLayout(widgets.row(qt.QLabel("Case:"), self.selector, self.export, stretch=1))
+        self.worklist = Worklist(self._keys, lambda case: self.selector.setCurrentNode(case.node))
+        layout.addLayout(widgets.row(qt.QLabel("Case:"), self.selector, self.worklist.open, self.export, stretch=1))
+        layout.addLayout(self.worklist.layout)
         for widget in (self.trouble.label, self.progress, self.title, self.evidence.canvas):
             layout.addWidget(widget)
         layout.addLayout(widgets.row(self.accept, self.reject))
@@ -94,6 +97,7 @@ class ReviewPanel:
         self.exit()
         cases.sceneCases().closing.remove(self._onCaseClosing)
         self._keys.remove()
+        self.worklist.stop()
         self.exporter.worker.stop()
 
     def select(self, number: int | None) -> None:
@@ -149,6 +153,7 @@ class ReviewPanel:
         self._refresh()
 
     def _onCaseClosing(self, case: SceneCase) -> None:
+        self.worklist.forget(case)
         if case is self.case:
             self._release()
             self.message.show(_NO_CASE)

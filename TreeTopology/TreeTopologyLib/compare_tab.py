@@ -70,9 +70,11 @@ class CompareTab(Tab):
         self.unrepaired.setEnabled(stage.subject.case is not None)
         self._describe()
 
+    def hasResults(self) -> bool:
+        return self.other is not None
+
     def activate(self) -> None:
-        self.stage.showTree()
-        self.stage.tree.paint(labelColours(self.analysis.tree, self.analysis.labelling.labels))
+        super().activate()
         if self.other:
             self._showOther(self.other)
         else:

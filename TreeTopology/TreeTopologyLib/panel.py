@@ -11,6 +11,7 @@ from repair.tree.corrections import Correction
 from RepAirLib import cases, installer, views, widgets
 from RepAirLib.background import EXPECTED, explain
 from RepAirLib.case import SEGMENTATION, SceneCase
+from TreeTopologyLib.cohort_tab import CohortTab
 from TreeTopologyLib.compare_tab import CompareTab
 from TreeTopologyLib.direction_tab import DirectionTab
 from TreeTopologyLib.job import Job
@@ -57,7 +58,8 @@ class TopologyPanel:
         self.tree, self.direction = TreeTab(self._correct), DirectionTab()
         self.proximity, self.cavity = ThickeningTab("proximity"), ThickeningTab("cavity")
         self.placement, self.compare = PlacementTab(self._again), CompareTab(self.job, self.message)
-        self._tabs = [self.tree, self.direction, self.proximity, self.cavity, self.placement, self.compare]
+        self.cohort = CohortTab()
+        self._tabs = [self.tree, self.direction, self.proximity, self.cavity, self.placement, self.cohort, self.compare]
         self.tabs = qt.QTabWidget()
         for tab in self._tabs:
             self.tabs.addTab(tab.page, tab.title)
@@ -197,8 +199,8 @@ class TopologyPanel:
             (folder := next(path for path in taken if not path.exists())).mkdir(parents=True)
             writeTables(self.subject.analysis, folder)
             (folder / "report.html").write_bytes(self.subject.files["report.html"])
-            for tab in self._tabs[: None if self.compare.other else -1]:
-                for name, canvas in tab.plots.items():
+            for tab in self._tabs:
+                for name, canvas in tab.plots.items() if tab.hasResults() else ():
                     canvas.savePicture(folder / f"{name}.png")
         except EXPECTED as error:
             self.message.warn(explain(error))

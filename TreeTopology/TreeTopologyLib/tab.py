@@ -8,7 +8,7 @@ import qt
 from repair.analysis.results import Analysis
 from RepAirLib import widgets
 from RepAirLib.canvas import Canvas, QtPen
-from TreeTopologyLib.stage import Stage
+from TreeTopologyLib.stage import Stage, labelColours
 
 
 class Tab:
@@ -29,7 +29,13 @@ class Tab:
         self.analysis, self.stage, self.loaded = analysis, stage, True
 
     def activate(self) -> None:
-        raise NotImplementedError
+        """By default, the tree in the colours of its labels."""
+        self.stage.showTree()
+        self.stage.tree.paint(labelColours(self.analysis.tree, self.analysis.labelling.labels))
+
+    def hasResults(self) -> bool:
+        """Whether its plots are worth exporting."""
+        return True
 
     def addPlot(
         self,

@@ -21,7 +21,9 @@ def tablesOf(analysis: Analysis) -> dict[str, list[Sequence]]:
     ]
     placement = analysis.placement
     clusters = zip(placement.cluster_sizes, placement.distances, strict=False) if placement else ()
+    ranks = [(key, *rank.values()) for key, rank in placement.percentiles.items()] if placement else []
     return {
+        "percentiles": [("measure", "percentile", "subjects"), *ranks],
         "branches": rows_of(Branch, analysis.branches),
         "metrics": [("measure", "value"), *analysis.metrics.items()],
         "barcodes": [("barcode", "birth_mm", "death_mm", "r_mm", "a_mm", "s_mm"), *bars],

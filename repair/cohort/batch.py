@@ -83,6 +83,7 @@ def run_batch(
                 rows[name] = _row(name, manifest, output)
                 _save(manifest, rows, output)
                 progress(rows[name], ended, len(jobs))
+        _sweep(output)
     return list(rows.values())
 
 
@@ -127,7 +128,7 @@ def _usual_workers(settings: pipeline.Settings) -> int:
 
 
 def _sweep(output: Path) -> None:
-    """Remove the cases that a stop left half made. Each is renamed first, so that no late worker can commit it."""
+    """Remove the cases that a death left half made. Each is renamed first, so that no late worker can commit it."""
     for staging in output.glob(".repair-*"):
         with suppress(OSError):
             shutil.rmtree(staging.rename(staging.with_suffix(".stale")))

@@ -46,12 +46,15 @@ def sweep_plot(pen: Pen, values: Mapping[str, float], chosen: int, title: str) -
     """`values` are by k. The steps of k are drawn evenly, which is close to a log scale."""
     heights = np.array(list(values.values()))
     axes = Axes(pen, "neighbours, k", None, title, (0, 1.15 * heights.max()))
-    points = axes.pixels(np.column_stack([axes.categories(list(values)), heights]))
-    x, y = points[list(values).index(str(chosen))]
+    step = list(values).index(str(chosen))
+    named = (np.arange(len(values)) - step) % (1 + len(values) // 12) == 0  # as many as there is room for
+    places = axes.categories([k * shown for k, shown in zip(values, named.tolist(), strict=True)])
+    points = axes.pixels(np.column_stack([places, heights]))
+    x, y = points[step]
     pen.line([(x, axes.corner[1]), (x, y)], CHOSEN, 2)
     pen.line(points, BAR, 1.5)
     pen.dots(points, 3, BAR)
-    for (x, y), height in zip(points.tolist(), heights.tolist(), strict=True):
+    for (x, y), height in zip(points[named].tolist(), heights[named].tolist(), strict=True):
         pen.text(x, y - 11, f"{height:.0f}", 0.5, opacity=0.8)
 
 

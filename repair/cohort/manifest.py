@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from repair.case import is_case, is_reviewed, read_links, reading
+from repair.case import is_case, is_reviewed, read_description, read_links, reading, searched_for_gaps
 from repair.errors import InputError
 
 FORMAT, FILE = 1, "batch.json"
@@ -43,8 +43,7 @@ def awaiting_review(folder: Path) -> list[tuple[Path, Path]]:
 
     def awaits(case: Path) -> bool:
         try:
-            # Only a case made from a CT has ct.json from the start.
-            return (case / "ct.json").exists() and not is_reviewed(case) and bool(read_links(case))
+            return searched_for_gaps(read_description(case)[1]) and not is_reviewed(case) and bool(read_links(case))
         except InputError:
             return True
 
