@@ -24,7 +24,7 @@ from repair.cohort.workers import in_processes
 from repair.imaging.files import write_volume
 from repair.segment import model
 
-MASKS, USUAL = 6, pipeline.USUAL_ANALYSIS
+MASKS = 6
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +58,7 @@ def test_scans_are_found_at_any_depth_and_named_after_their_paths(tmp_path):
         "009/study/insp/IM1": dicom,
         "009/study/exp/1.dcm": b"",
         "009/DICOMDIR": dicom,
+        "009.zip": b"",
         "010/stray": dicom,
         "010/series/IM1": dicom,
         "notes/readme.txt": b"",
@@ -142,7 +143,7 @@ def test_what_would_spoil_a_whole_batch_is_refused_at_once(finished, tmp_path, r
 def test_a_worker_loads_its_model_once(tmp_path, monkeypatch):
     loaded, folder = [], shutil.copytree(pipeline.find_model("builtin"), tmp_path / "model")
     monkeypatch.setattr(model, "load_model", lambda *arguments: loaded.append(arguments))
-    job = functools.partial(make_case, tmp_path / "none.nii", tmp_path / "case", pipeline.Settings(folder), USUAL)
+    job = functools.partial(make_case, tmp_path / "none.nii", tmp_path / "case", pipeline.Settings(folder), {})
     assert "does not exist" in job() == job() and len(loaded) == 1
     os.utime(folder / "plans.json", (time.time() + 9,) * 2)
     assert job() and len(loaded) == 2

@@ -39,6 +39,7 @@ def content(clinical):
         (CLEAN.replace(",", "\t"), "utf-16"),
         (CLEAN.replace(",", " , ").replace("\n", "\r"), "utf-8"),
         (GERMAN, "cp1252"),
+        (GERMAN.replace("007", '="007"').replace("P3;Gesund", "P3;Gesund."), "utf-8"),
         ("sep=;\nLung study, 2026;;;\nExported by;Müller;;\n;;;\n" + GERMAN.replace("\n", "\n\n;;;\n"), "utf-8"),
         (CLEAN.replace("ID,Group,Height", "patient id,GROUP,height [CM]").replace("P3,Gesund", "p3,GESUND"), "utf-8"),
         (CLEAN.replace("172.5", '"1.725 m"').replace("160", '"1.60"').replace("181,", "181,n/a"), "utf-8"),

@@ -61,6 +61,7 @@ class TopologyPanel:
         self.cohort = CohortTab()
         self._tabs = [self.tree, self.direction, self.proximity, self.cavity, self.placement, self.cohort, self.compare]
         self.tabs = qt.QTabWidget()
+        self.tabs.setStyleSheet("QTabBar::tab { padding: 4px 7px; }")  # or the last would not fit a usual panel
         for tab in self._tabs:
             self.tabs.addTab(tab.page, tab.title)
         self.tabs.connect("currentChanged(int)", lambda index: self._activate())

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from repair import pipeline
 from repair.analysis.job import AnalysisOptions
-from repair.atlas.atlas import read_atlas
+from repair.atlas.atlas import STARTER, read_atlas
 from repair.case import is_case, is_reviewed, read_analysis, read_description, read_links
 from repair.cohort import manifest as manifests
 from repair.cohort.finding import Found, find_scans, is_mask
@@ -51,7 +51,7 @@ def run_batch(
     output, found = Path(output).absolute(), find_scans(Path(scans))
     if workers is not None and (workers < 1 or scheduler):
         raise InputError("expected 1 or more workers, and none with a scheduler, which has its own")
-    settings, options = _checked(settings, options, local=not scheduler)
+    settings, changes = _checked(settings, options, local=not scheduler)
     if output.is_file() or is_case(output):
         raise InputError(f"{output} is a file or a case; a batch needs a folder for its cases")
     if (output / SUMMARY).exists() and not (output / manifests.FILE).exists():
@@ -70,7 +70,7 @@ def run_batch(
             if scan.refusal:
                 manifest.causes[name] = scan.refusal
             elif _is_due(output / name, scan.path):
-                jobs[name] = functools.partial(make_case, scan.path, output / name, settings, options)
+                jobs[name] = functools.partial(make_case, scan.path, output / name, settings, changes)
         rows = {name: _row(name, manifest, output, due=name in jobs) for name in sorted(manifest.scans)}
         _save(manifest, rows, output)
         progress(None, 0, len(jobs))
@@ -87,9 +87,10 @@ def run_batch(
     return list(rows.values())
 
 
-def make_case(scan: Path, folder: Path, settings: pipeline.Settings, options: AnalysisOptions) -> str:
+def make_case(scan: Path, folder: Path, settings: pipeline.Settings, changes: dict[str, Any]) -> str:
     """Runs in a worker. Gives the cause of a failure, since no scan may stop the others."""
     try:
+        options = AnalysisOptions(**changes)
         if scan.is_file() and is_mask(scan):
             pipeline.analyze(scan, folder, options=options)
         else:
@@ -103,8 +104,11 @@ def make_case(scan: Path, folder: Path, settings: pipeline.Settings, options: An
 
 def _checked(
     settings: pipeline.Settings, options: AnalysisOptions, local: bool
-) -> tuple[pipeline.Settings, AnalysisOptions]:
-    """Refuses once what every scan would fail on. Paths become absolute, for workers that start elsewhere."""
+) -> tuple[pipeline.Settings, dict[str, Any]]:
+    """Refuses once what every scan would fail on, and gives the settings and the options in a form for workers.
+
+    Those may start in another folder, and have the built-in files in another place.
+    """
     if options.lobes:
         raise InputError("a lobe map belongs to one scan: add it to that case with `repair analyze CASE --lobes`")
     named = settings.model in (BUILT_IN, *DOWNLOADS)
@@ -114,12 +118,12 @@ def _checked(
         from repair.segment.hardware import choose_hardware
 
         choose_hardware(settings.device)
-    if options.atlas:
-        read_atlas(Path(options.atlas))
-    return (
-        settings if named else replace(settings, model=str(Path(settings.model).absolute())),
-        replace(options, atlas=options.atlas and Path(options.atlas).absolute()),
-    )
+    changes: dict[str, Any] = {"cavity": options.cavity}
+    if options.atlas != STARTER:
+        changes["atlas"] = options.atlas and Path(options.atlas).absolute()
+        if options.atlas:
+            read_atlas(Path(options.atlas))
+    return settings if named else replace(settings, model=str(Path(settings.model).absolute())), changes
 
 
 def _usual_workers(settings: pipeline.Settings) -> int:
@@ -147,14 +151,14 @@ def _opened(output: Path, options: dict[str, Any]) -> Manifest:
 
 
 def _named(found: list[Found], manifest: Manifest, output: Path) -> dict[str, Found]:
-    """Enters the scans in the manifest. A scan keeps its name, and one that has moved takes it along."""
-    known = {path: name for name, path in manifest.scans.items() if Path(path).exists()}
-    taken = {name.casefold() for name in (*known.values(), SUMMARY, manifests.FILE)}
-    for name in manifest.scans.keys() - known.values():
-        if not is_case(output / name):
+    """Enters the scans in the manifest. One that has a case keeps its name, and one that has moved takes it along."""
+    paths = {str(scan.path) for scan in found}
+    for name, path in list(manifest.scans.items()):
+        if not is_case(output / name) and (path in paths or not Path(path).exists()):
             del manifest.scans[name]
             manifest.causes.pop(name, None)
-    named = {}
+    known = {path: name for name, path in manifest.scans.items() if Path(path).exists()}
+    taken, named = {name.casefold() for name in (*known.values(), SUMMARY, manifests.FILE)}, {}
     for scan in found:
         numbered = (f"{scan.name}_{number}" for number in itertools.count(2))
         free = (name for name in itertools.chain([scan.name], numbered) if name.casefold() not in taken)

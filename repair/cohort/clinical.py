@@ -185,7 +185,7 @@ def _metres(height: float, wording: str) -> float | None:
 def _groups(cells: list[Cell]) -> list[str | None]:
     """Each in the spelling that comes first."""
     spellings: dict[str, str] = {}
-    return [None if cell.missing else spellings.setdefault(cell.text.casefold(), cell.text) for cell in cells]
+    return [None if c.missing else spellings.setdefault(c.text.casefold().rstrip("."), c.text) for c in cells]
 
 
 def _phase(cell: Cell) -> Phase | None:

@@ -49,7 +49,8 @@ def find_scans(root: Path) -> list[Found]:
             if name.lower().endswith(_VOLUMES):
                 add(folder / name)
             elif name.lower().endswith(_ARCHIVES):
-                add(folder / name, "it is an archive: unpack it first")
+                if not (folder / without_suffix(name)).is_dir():
+                    add(folder / name, "it is an archive: unpack it first")
             elif name.upper() != "DICOMDIR":
                 others.append(folder / name)
         if any(map(_is_dicom, others)):

@@ -65,7 +65,8 @@ def _shapes(study: Study) -> Iterator[str]:
     reading = "Distances between the trees, in the order of average linkage. The strip shows each tree's cluster."
     matrix = figure(partial(figures.matrix_plot, shapes=shapes), 470, 394, reading)
     if shapes.tsne is None:
-        yield row(matrix, text(f"This cohort is too small for clusters or t-SNE, which need {MIN_FOR_CLUSTERS} trees."))
+        few = f"This cohort is too small for clusters or t-SNE, which need {MIN_FOR_CLUSTERS} different trees."
+        yield row(matrix, text(few))
     else:
         reading = "t-SNE, by cluster. Neighbours are alike; the gaps between islands mean little."
         yield row(

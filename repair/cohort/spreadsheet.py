@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 import warnings
 import zipfile
 from collections import Counter
@@ -19,7 +20,7 @@ from repair.errors import InputError
 
 MAX_BYTES = 100 * 10**6
 _MISSING = {"", "-", "--", "–", "—", ".", "?", "na", "n/a", "n.a.", "#n/a", "nan", "null", "missing", "unknown"}
-_NUMBER = re.compile(r"([-+]?[\d.,]*\d(?:e[-+]?\d+)?)(%|[a-z][a-z/²2]*)?")
+_NUMBER = re.compile(r"([-+]?[\d.,]*\d(?:e[-+]?\d+)?)(%|[a-z][a-z/2]*)?")
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -139,7 +140,8 @@ def _sheet(rows: Iterable[list[Cell]], decimal: str | None = None) -> Sheet:
 
 
 def _tidy(text: str) -> str:
-    return " ".join(text.split())
+    """Exports write ="007" to keep the zeros."""
+    return re.sub(r'^="([^"]*)"$', r"\1", " ".join(unicodedata.normalize("NFKC", text).split()))
 
 
 def _check_size(size: int, path: Path) -> None:

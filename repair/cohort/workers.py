@@ -1,5 +1,6 @@
 """Running one function over many jobs, in local processes or on a Dask cluster. A worker's death costs one job."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -51,6 +52,8 @@ def on_cluster(jobs: Mapping[str, Job], address: str) -> Outcomes:
         from distributed import Client, KilledWorker, as_completed
     except ImportError as error:
         raise InputError('--scheduler needs Dask: in RepAir\'s folder, run pip install ".[dask]"') from error
+    # Dask logs tracebacks of the failures that are named in one line below.
+    logging.getLogger("distributed.client").addFilter(lambda record: not record.exc_info)
     try:
         client = Client(address, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
@@ -64,6 +67,8 @@ def on_cluster(jobs: Mapping[str, Job], address: str) -> Outcomes:
                 cause = _DIED
             except CancelledError as error:
                 raise OSError(f"the scheduler at {address} was lost; the same command resumes the batch") from error
+            except Exception as error:
+                raise OSError(f"the cluster cannot run a job ({error!r}): has it this version of RepAir?") from error
             name = names.pop(future)
             future.release()  # or the job would be run again if the worker that holds its result died
             yield name, cause

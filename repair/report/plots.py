@@ -208,7 +208,7 @@ def percentile_plot(pen: Pen, metrics: dict[str, float | None], placement: Place
         pen.line([(start, y), (end, y)], opacity=0.4)
         pen.dots([dot], 4.5, PATIENT)
         above = y - 0.5 * pen.line_height - 4
-        pen.text(start, above, f"{MEASURES[key][0]} {shown(key, metrics[key])}")
+        pen.text(start, above, f"{MEASURES[key][0]}: {shown(key, metrics[key])}")
         pen.text(end, above, f"above {rank['percentile']:.0f}% of {rank['subjects']:,}", 1)
 
 
