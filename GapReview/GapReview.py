@@ -15,7 +15,7 @@ HELP = """
 Shows each proposed link on the CT. Accept a link if the airway runs on through it, and reject it if not.
 <ul><li><b>A</b> accepts and <b>R</b> rejects. <b>N</b> and <b>P</b> go to the next and the previous link.</li>
 <li><b>Z</b> undoes and <b>Y</b> redoes. <b>H</b> hides everything that is drawn over the CT.</li>
-<li><b>D</b> draws a missing link with two clicks.</li></ul>
+<li><b>D</b> draws a missing link with two clicks. <b>C</b> opens the next case of a batch.</li></ul>
 Until you decide, links that the classifier calls airway are part of the tree. Each decision is saved as you make it.
 """
 

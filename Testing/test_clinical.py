@@ -75,9 +75,11 @@ def test_rows_and_values_that_cannot_be_used_are_named(read):
     assert "6 (line 5)" in clinical.warnings[0] and "<0,5 (line 2)" in clinical.warnings[1]
 
 
-def test_a_row_for_each_phase_goes_to_its_own_scan_and_a_series_number_is_no_identifier(read):
+def test_a_row_for_each_phase_goes_to_its_own_scan_and_other_numbers_are_no_identifiers(read):
     cases = ["1_in", "1_ex", "2", "9_3"]
-    clinical = read("Age,Subject,Phase,Sex\n2,1,Insp,f\n9,1,E,f\n1,2,expiration,m\n50,3,,m\n", cases=cases, group="sex")
+    with pytest.raises(InputError, match="only the numbers in the column Age"):
+        read("ID,Age\n01,2\n02,1\n", cases=cases)
+    clinical = read("Nr,Subject,Phase,Sex\n2,1,Insp,f\n9,1,E,f\n1,2,expiration,m\n50,3,,m\n", cases=cases, group="sex")
     assert {name: (row.line, row.phase, row.group) for name, row in clinical.records.items()} == {
         "1_in": (2, "inspiration", "f"),
         "1_ex": (3, "expiration", "f"),

@@ -13,8 +13,8 @@ MAX_GROUPS = 8
 HEIGHTS_M = (0.9, 2.5)
 HEIGHT = "Height, m"
 _USUAL_TITLES = {
-    "id": r"((case|subject|patient|participant|scan|study|record|pat) ?)?(id|identifier|no|nr|number|code)"
-    r"|case|subject|patient|participant|scan|name|file ?(name)?|mrn",
+    "id": r"(case|subject|patient|participant|scan|study|record|pat) ?(id|identifier|no|nr|number|code)"
+    r"|id|identifier|case|subject|patient|participant|scan|name|file ?(name)?|mrn",
     "group": r"(.* )?(group|gruppe|groupe|grupo)|diagnosis|gold( stage| grade)?|severity|cohort|arm|status",
     "height": r"(body |standing )?(height|größe|groesse|körpergröße|taille|altura)( .*)?",
     "phase": r"((breath|breathing|respiratory|scan) )?phase",
@@ -64,6 +64,8 @@ def read_clinical(path: Path, cases: Collection[str], asked: Titles) -> Clinical
     likeliest = max(matches, key=matches.__getitem__)
     header, lines, columns = _columns(sheet, likeliest, keys)
     titles = _chosen(asked, header, matches, likeliest)
+    if not asked.id and titles.id and titles.id != header[0] and not _is_usual("id", titles.id):
+        _check_not_chance(columns[titles.id], titles.id)
     warnings: list[str] = []
     numbers = _numeric_columns(columns, lines, titles, sheet.decimal, warnings)
     groups = _groups(columns[titles.group]) if titles.group else [None] * len(lines)
@@ -150,6 +152,15 @@ def _chosen(asked: Titles, header: list[str], matches: dict[int, int], likeliest
             usual = [title for title in header if _is_usual(role, title) and title not in chosen.values()]
             chosen[role] = min(usual, key=lambda title: _words(title) != role, default=None)
     return Titles(**chosen)
+
+
+def _check_not_chance(cells: list[Cell], title: str) -> None:
+    """Ages or volumes can equal the names of numbered cases."""
+    if not any(re.search(r"^0\d|[^\W\d]", cell.text) for cell in cells if not cell.missing):
+        raise InputError(
+            f"only the numbers in the column {title} look like the names of cases. If those are the identifiers, "
+            "say so with --id; if not, check that the identifiers have kept their leading zeros"
+        )
 
 
 def _numeric_columns(
