@@ -61,7 +61,10 @@ class TopologyPanel:
         self.cohort = CohortTab()
         self._tabs = [self.tree, self.direction, self.proximity, self.cavity, self.placement, self.cohort, self.compare]
         self.tabs = qt.QTabWidget()
-        self.tabs.setStyleSheet("QTabBar::tab { padding: 4px 7px; }")  # or the last would not fit a usual panel
+        self.tabs.setStyleSheet(  # narrower than usual, or the last would not fit
+            "QTabBar::tab { padding: 4px 6px; border: 1px solid palette(mid); border-bottom: none; margin-right: 1px; }"
+            "QTabBar::tab:selected { background: palette(base); }"
+        )
         for tab in self._tabs:
             self.tabs.addTab(tab.page, tab.title)
         self.tabs.connect("currentChanged(int)", lambda index: self._activate())
