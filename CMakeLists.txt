@@ -65,14 +65,22 @@ set(LIBRARY_SCRIPTS
   repair/cohort/members.py
   repair/cohort/naming.py
   repair/cohort/page.py
+  repair/cohort/pairing.py
+  repair/cohort/scores.py
   repair/cohort/shapes.py
   repair/cohort/spreadsheet.py
   repair/cohort/statistics.py
   repair/cohort/study.py
   repair/cohort/tables.py
   repair/cohort/workers.py
+  repair/commands.py
+  repair/compiled.py
   repair/errors.py
   repair/evaluation.py
+  repair/export/__init__.py
+  repair/export/dicom_seg.py
+  repair/export/job.py
+  repair/export/models.py
   repair/gaps/__init__.py
   repair/gaps/assembly.py
   repair/gaps/bridges.py
@@ -94,6 +102,9 @@ set(LIBRARY_SCRIPTS
   repair/imaging/files.py
   repair/imaging/limits.py
   repair/imaging/lungs.py
+  repair/imaging/masks.py
+  repair/imaging/nifti.py
+  repair/imaging/posture.py
   repair/imaging/surface.py
   repair/imaging/volume.py
   repair/imaging/voxels.py
@@ -131,6 +142,13 @@ set(LIBRARY_SCRIPTS
   repair/topology/comparison.py
   repair/topology/distances.py
   repair/topology/matching.py
+  repair/train/__init__.py
+  repair/train/classifier.py
+  repair/train/dataset.py
+  repair/train/gap_samples.py
+  repair/train/job.py
+  repair/train/network.py
+  repair/train/scanners.py
   repair/tree/__init__.py
   repair/tree/airway_tree.py
   repair/tree/anatomy.py

@@ -9,7 +9,8 @@ import numpy as np
 import slicer
 
 from repair.case import SOURCES
-from repair.errors import InputError
+from repair.errors import InputError, naming
+from repair.imaging.masks import check_in_air
 from repair.imaging.surface import Surface, surface_of
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
@@ -36,8 +37,8 @@ def scanOf(store: Store, loaded: Volume, firstAffine: np.ndarray) -> Volume:
         raise InputError("this case was not made from that CT: their grids differ. Load its own scan and pick that")
     points = initial.points[::50]
     best = min(fitting, key=lambda ct: ct.at(points).mean())
-    if np.median(best.at(points)) > -500:
-        raise InputError("this case was not made from that CT: its airways do not lie in air there")
+    with naming("this case was not made from that CT"):
+        check_in_air(points, best)
     return best
 
 

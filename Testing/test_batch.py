@@ -32,7 +32,7 @@ def finished(tmp_path_factory):
     """A folder of masks and one broken file, and the batch of them that nothing disturbed."""
     scans, cases = tmp_path_factory.mktemp("scans"), tmp_path_factory.mktemp("cases")
     write_phantom_masks(scans, MASKS)
-    (scans / "=1+1.zip").touch()
+    (scans / "=1+1.tar").touch()
     assert main(["batch", str(scans), "-o", str(cases)]) == 0
     return scans, cases
 

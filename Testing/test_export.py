@@ -93,3 +93,19 @@ def test_the_models_and_the_markups_land_on_the_airways_in_slicer(user, files, t
         < 1e-3
     )
     assert any(curve.GetName().startswith("LMB") and curve.GetNthControlPointPosition(5)[0] < 0 for curve in curves)
+
+
+def test_the_panel_exports_a_dicom_seg_of_the_case_as_reviewed(user, phantom, stored_case, tmp_path):
+    import slicer
+
+    slicer.util.addVolumeFromArray(phantom.ct.array, phantom.ct.affine, "CT")
+    panel = user.select_module("RepAirSegment")
+    write_dicom(phantom.ct, tmp_path / "ct")
+    user.answers.append(stored_case)
+    user.click(panel.open)
+    user.wait(lambda: panel.case)
+    user.answers += [tmp_path / "ct", tmp_path / "out"]
+    user.click(panel.exportDicom)
+    user.wait(lambda: not panel.exporter.worker.pid)
+    assert "airways.dcm" in panel.message.label.text
+    assert_same_voxels(seg_points(tmp_path / "out" / "airways.dcm"), read_case(stored_case).airways)

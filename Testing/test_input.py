@@ -238,3 +238,13 @@ def test_the_lungs_and_trachea_are_found(phantom, change):
     airways = phantom.lumen.to_ras(np.argwhere(phantom.lumen.array))
     assert chest.region.at(airways[ct.at(airways) < -800]).mean() > 0.995
     assert not chest.region.at(np.array([[0, -110, 0], [120, 80, 0]])).any()
+
+
+@pytest.mark.parametrize(("slices_mm", "marked"), [(1, False), (3, True)])
+def test_the_report_marks_what_thick_slices_make_unreliable(phantom, tmp_path, slices_mm, marked):
+    lumen = phantom.lumen
+    write_volume(Volume(lumen.array[::slices_mm], lumen.affine @ np.diag([1, 1, slices_mm, 1])), tmp_path / "mask.nii")
+    pipeline.analyze(tmp_path / "mask.nii", tmp_path / "case")
+    page = (tmp_path / "case" / "report.html").read_text(encoding="utf-8")
+    assert ("Tree length †" in page) == ("† Unreliable" in page) == marked
+    assert "Lumen volume †" not in page

@@ -52,8 +52,10 @@ def export(user, panel, folder):
     user.answers.append(folder)
     user.click(panel.export)
     exported = read_case(folder)
-    user.wait(lambda: not panel.exporter.worker.pid)  # it runs `repair analyze`
-    assert (folder / "report.html").is_file(), panel.message.label.text
+    user.wait(lambda: not panel.exporter.worker.pid)  # it runs `repair analyze` and `repair export`
+    assert (folder / "report.html").is_file() and (folder / "models" / "airways.stl").is_file(), (
+        panel.message.label.text
+    )
     assert np.array_equal(exported.airways.array, read_case(folder).airways.array)
     assert exported.links == read_links(folder)
     return exported

@@ -38,7 +38,7 @@ def test_training_at_toy_size_resumes_and_gives_a_model_that_runs(phantom, chest
 
     scans, masks, model = folders
     command = ["train", str(scans), str(masks), "-o", str(model), "--steps=4", "--gpu-gb=0.03", "--link-samples=200"]
-    monkeypatch.setenv("nnUNet_n_proc_DA", "0")
+    monkeypatch.setattr(f"{nnUNetTrainer.__module__}.get_allowed_n_proc_DA", lambda: 0)  # no forks under pytest
     monkeypatch.setattr("repair.train.network._EPOCH_STEPS", 2)
     epochs, start_epoch = [], nnUNetTrainer.on_epoch_start
 

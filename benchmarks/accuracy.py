@@ -7,23 +7,20 @@ from pathlib import Path
 import numpy as np
 from skimage.morphology import skeletonize
 
+from benchmarks.depth import Depth, measure
+from benchmarks.links import every_link
 from benchmarks.pictures import draw_links, draw_trees
 from repair import pipeline
 from repair.case import Case
-from repair.evaluation import evaluate
+from repair.gaps.assembly import apply_links
 from repair.gaps.link import LABELS
 from repair.gaps.pieces import Pieces
+from repair.imaging.chest import find_chest
 from repair.imaging.volume import Volume
-from repair.imaging.voxels import ALL_NEIGHBOURS, Voxels
-from repair.tree.centerlines import trace_centerlines
 from training.data import SET_ASIDE_SCANS, TRAINING_SCANS, load_mask, load_scan, mask_path, scan_path
+from training.walls import WALL_HU, parenchyma_contrast
 
 SHEET_LINKS = 50
-
-
-def length_mm(mask: Volume) -> float:
-    """Centreline of the largest piece, joined by corners too, as the peer keeps it."""
-    return float(trace_centerlines(Voxels.of(mask).largest_piece(ALL_NEIGHBOURS)).steps_mm.sum())
 
 
 def recovered_share(case: Case, consensus: Volume) -> float:
@@ -51,19 +48,39 @@ def run_and_draw(name: str, kind: str | None, output: Path) -> Case:
     return case
 
 
+def depth_row(title: str, depth: Depth) -> str:
+    sizes = f"{depth.length_mm:,.0f} ({depth.length_gain:.2f}×) | {depth.branches} ({depth.branch_gain:.1f}×)"
+    walls = f"{depth.walled:.0%} ({depth.faintly_walled:.0%})"
+    faults = f"{depth.leak_ml:.2f} | {depth.lost_mm:.0f}"
+    return f"| {title} | {sizes} | {depth.found:.1%} | {depth.dice:.3f} | {walls} | {faults} |"
+
+
+def ablation(name: str, case: Case) -> dict[str, Depth]:
+    """The tree by each way of using the links."""
+    ct, pieces, masks = load_scan(name), Pieces(case.initial), (load_mask(name), load_mask(name, "raw"))
+    ways = {"network alone": [], "every link": every_link(case.links), "classified links": case.links}
+    return {way: measure(ct, apply_links(pieces, case.root, links)[0], *masks) for way, links in ways.items()}
+
+
+def chance(name: str) -> str:
+    """How often parenchyma passes for walled."""
+    ct = load_scan(name)
+    contrast = parenchyma_contrast(ct, find_chest(ct))
+    return f"{np.mean(contrast > WALL_HU):.0%} ({np.mean(contrast > WALL_HU / 2):.0%})"
+
+
 def main(output: Path) -> None:
-    names, cases = SET_ASIDE_SCANS + TRAINING_SCANS, {}
-    print(f"| scan | Dice | tree detected | branches detected | length / peer's | {' / '.join(LABELS)} | applied |")
-    print("|---" * 7 + "|")
-    for name in names:
-        cases[name] = case = run_and_draw(name, None, output)
-        scores, gain = (
-            evaluate(case.airways, load_mask(name)),
-            length_mm(case.airways) / length_mm(load_mask(name, "raw")),
-        )
-        figures = f"{scores.dice:.3f} | {scores.tree_detected:.3f} | {scores.branches_detected:.3f} | {gain:.1f}"
-        print(f"| {name}{' (set aside)' * (name in SET_ASIDE_SCANS)} | {figures} | {link_counts(case)} |", flush=True)
+    names = SET_ASIDE_SCANS + TRAINING_SCANS
+    cases = {name: run_and_draw(name, None, output) for name in names}
     draw_trees(cases, output / "trees.png")
+    depths = {name: ablation(name, case) for name, case in cases.items()}
+    header = "| scan | length, mm | branches | found | Dice | walled | leak, mL | lost, mm |"
+    print(f"{header} parenchyma walled | {' / '.join(LABELS)} | applied |\n" + "|---" * 11 + "|")
+    for name in names:
+        print(depth_row(name, depths[name]["classified links"]), chance(name), "|", link_counts(cases[name]), "|")
+    print(f"\n{header}\n" + "|---" * 8 + "|")
+    for name in SET_ASIDE_SCANS:
+        print(*(depth_row(f"{name}, {way}", depth) for way, depth in depths[name].items()), sep="\n")
 
     print(f"\n| broken mask | recovered | gap repair, s | {' / '.join(LABELS)} | applied |\n" + "|---" * 5 + "|")
     cases = {name: run_and_draw(name, "broken", output) for name in names if mask_path(name, "broken").exists()}

@@ -62,7 +62,7 @@ def measure(ct: Volume, tree: Volume, consensus: Volume, single_pass: Volume) ->
         branches=len(own.starts),
         length_gain=float(own.steps_mm.sum() / peer.steps_mm.sum()),
         branch_gain=len(own.starts) / len(peer.starts),
-        found=scores.tree_detected,
+        found=scores.tree_detected or 0,
         dice=scores.dice,
         walled=float(np.mean(contrast[beyond] > WALL_HU)),
         faintly_walled=float(np.mean(contrast[beyond] > WALL_HU / 2)),

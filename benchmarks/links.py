@@ -66,10 +66,10 @@ def judge(
     )
     outcomes = []
     for site in sites:
-        own, parent = pieces.at(site.beyond), pieces.at(site.before)
+        own, parent = pieces.at(np.array([site.beyond, site.before])).tolist()
         across = [link for link in links if own in assembler.ends(link) and spans(link, site)]
         label = min(across, key=lambda link: link.label != "airway").label if across else None
-        others = [pieces.at(other.before) for other in sites if other.kind != "decoy"]
+        others = [int(pieces.at(other.before)) for other in sites if other.kind != "decoy"]
         parents = [parent] if site.kind != "decoy" else [int(pieces.at(root)), *others]
         outcomes.append(Outcome(site.kind, label, *(bool(each[own] in each[parents]) for each in (groups, all_groups))))
     truths = [next((TRUE_LABEL[site.kind] for site in sites if spans(link, site)), "parenchyma") for link in links]
@@ -105,7 +105,7 @@ def row(title: str, outcomes: list[Outcome], verdicts: list[tuple[float, bool]])
 
 
 def main(cases: Path | None, rounds: int, weights: Path) -> None:
-    network, outcomes, verdicts = load_classifier(weights), [], []
+    network, outcomes, verdicts = load_classifier(weights), list[Outcome](), list[tuple[float, bool]]()
     print("| scan | open cuts bridged | plugs labelled and open | decoys joined | calibration error ", end="")
     print("| decoys / cuts / plugs joined | the same with every link |\n" + "|---" * 7 + "|")
     for name in SET_ASIDE_SCANS:

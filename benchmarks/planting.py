@@ -37,7 +37,7 @@ def plant(
     """A copy of the CT and of the mask, whose centreline is `tree`, with sites all over. Decoys avoid `airways`."""
     ct, voxels = ct.with_array(ct.array.copy()), Voxels.of(mask)
     owners, kept = tree.owners(voxels.points), np.ones(len(voxels), bool)
-    near_airway, decoys, sites = KDTree(Voxels.of(airways).points), [], []
+    near_airway, decoys, sites = KDTree(Voxels.of(airways).points), [], list[Site]()
     for point in rng.permutation(len(tree.points)).tolist():
         if any(np.linalg.norm(site.beyond - tree.points[point]) < APART_MM + 2 * site.radius for site in sites):
             continue

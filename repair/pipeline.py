@@ -20,6 +20,8 @@ from repair.gaps.corners import corner_links
 from repair.gaps.pieces import Pieces
 from repair.imaging.chest import Chest, find_chest
 from repair.imaging.files import Scan, as_stored, read_mask, read_scan
+from repair.imaging.limits import has_thick_slices
+from repair.imaging.masks import mask_on_grid
 from repair.imaging.volume import LPS, Volume
 from repair.phantom import make_phantom
 from repair.progress import Listener, Steps
@@ -27,8 +29,6 @@ from repair.segment.catalog import BUILT_IN, find_model
 
 if TYPE_CHECKING:
     from repair.segment.model import Model
-
-THICK_SLICE_MM = 2.0
 
 
 @dataclass(frozen=True)
@@ -56,11 +56,14 @@ def run(
     settings: Settings = DEFAULTS,
     listener: Listener | None = None,
     options: AnalysisOptions = USUAL_ANALYSIS,
+    series: int | None = None,
 ) -> Case:
-    """Segment `scan`, or take `mask` as its segmentation; repair and analyse it; and write the case to `output`."""
-    return _run(
-        lambda: read_scan(Path(scan)), Path(output), None if mask is None else Path(mask), settings, listener, options
-    )
+    """Segment `scan`, or take `mask` as its segmentation; repair and analyse it; and write the case to `output`.
+
+    `series` picks a DICOM series by its number.
+    """
+    given = None if mask is None else Path(mask)
+    return _run(lambda: read_scan(Path(scan), series), Path(output), given, settings, listener, options)
 
 
 def demo(
@@ -79,6 +82,7 @@ def analyze(
     scan: str | Path | None = None,
     listener: Listener | None = None,
     options: AnalysisOptions = USUAL_ANALYSIS,
+    series: int | None = None,
 ) -> Case:
     """Recompute all that follows from a case's review; or, with an `output`, make a case of a mask as it is.
 
@@ -99,7 +103,7 @@ def analyze(
         else:
             check_replaceable(folder := Path(output))
             sources, case = None, _case_of_mask(read_mask(source))
-        ct = read_scan(Path(scan)).ct if scan else None
+        ct = read_scan(Path(scan), series).ct if scan else None
     return analyse_and_write(case, folder, sources, (ct, find_chest(ct)) if ct else None, options, steps)
 
 
@@ -123,15 +127,15 @@ def _run(
     keep_ct_as: str | None = None,
 ) -> Case:
     check_replaceable(output)
-    model_folder = None if mask else find_model(settings.model)
+    model_folder = find_model(settings.model)
     steps = Steps(listener)
     # Importing torch takes as long as reading a scan, so the two share the wait.
     with ThreadPoolExecutor(1) as background:
-        loading = background.submit(_load_model, model_folder, settings.lumen)
+        loading = background.submit(_load_model, None if mask else model_folder, settings.lumen)
         with steps.step("read"):
             scan = load()
-            warnings = list(scan.warnings)
-            given = _mask_on_grid(read_mask(mask), scan.ct, warnings) if mask else None
+            given, warnings = mask_on_grid(read_mask(mask), scan.ct) if mask else (None, [])
+            warnings = scan.warnings + warnings
             ct = scan.ct.oriented(LPS)  # so that the file's axis order cannot change the result
         with steps.step("lungs"):
             chest = find_chest(ct)
@@ -140,17 +144,19 @@ def _run(
     provenance: dict[str, Any] = {"model": None, "settings": {}}
     if model:
         with steps.step("segment") as advance:
-            initial, provenance = _segment(ct, chest, model, settings, advance)
+            initial, provenance, about_memory = _segment(ct, chest, model, settings, advance)
+            warnings += about_memory
     elif given:
         initial = given.oriented(LPS)
 
     with steps.step("repair"):
-        from repair.gaps.classifier import WEIGHTS, load_classifier
+        from repair.gaps.classifier import load_classifier, weights_for
         from repair.gaps.proposal import find_root, propose_links
 
         pieces = Pieces(initial)
         root = find_root(pieces, chest)
-        links = propose_links(ct, pieces, chest, root, load_classifier())
+        classifier = weights_for(model_folder)
+        links = propose_links(ct, pieces, chest, root, load_classifier(classifier))
 
     def inspect(airways: Volume) -> list[str]:
         missed = chest.lungs_missed_by(airways)
@@ -163,7 +169,7 @@ def _run(
 
     provenance |= {
         "versions": _versions("torch", "nnunetv2"),
-        "gap_classifier_sha256": hashlib.sha256(WEIGHTS.read_bytes()).hexdigest(),
+        "gap_classifier_sha256": hashlib.sha256(classifier.read_bytes()).hexdigest(),
     }
     initial = scan.ct.with_array(initial.oriented(scan.ct.affine).array)
     case = Case(initial, initial, links, root, provenance, warnings)
@@ -190,13 +196,16 @@ def _model_as_of(folder: Path, lumen: str | None, last_change: int) -> Model:
 
 def _segment(
     ct: Volume, chest: Chest, model: Model, settings: Settings, advance: Callable[[float], None]
-) -> tuple[Volume, dict[str, Any]]:
-    from repair.segment.hardware import choose_hardware
+) -> tuple[Volume, dict[str, Any], list[str]]:
+    from repair.segment.hardware import choose_hardware, within_memory
     from repair.segment.runner import default_step, segment
 
-    hardware, step = choose_hardware(settings.device), settings.step or default_step(model)
-    initial = segment(ct, chest.region, model, hardware, step, settings.mirror, advance)
-    return initial, {
+    step = settings.step or default_step(model)
+    initial, hardware, warnings = within_memory(
+        lambda hardware: segment(ct, chest.region, model, hardware, step, settings.mirror, advance),
+        choose_hardware(settings.device),
+    )
+    provenance = {
         "model": {"name": Path(settings.model).name, "sha256": model.sha256, "folds": len(model.folds)},
         "settings": {
             "device": hardware.device.type,
@@ -206,22 +215,12 @@ def _segment(
             "lumen": settings.lumen,
         },
     }
-
-
-def _mask_on_grid(mask: Volume, ct: Volume, warnings: list[str]) -> Volume:
-    turned = mask.oriented(ct.affine)
-    if turned.same_grid(ct):
-        return ct.with_array(turned.array)
-    resampled = mask.resampled_like(ct)
-    if mask.array.any() and not resampled.array.any():
-        raise InputError("the mask lies outside the CT: their headers do not place them in the same space")
-    warnings.append("The mask was on another grid than the CT, and was resampled to it.")
-    return resampled
+    return initial, provenance, warnings
 
 
 def _warnings(ct: Volume, missed_lungs: list[str]) -> list[str]:
     warnings = []
-    if ct.spacing.max() > THICK_SLICE_MM + 0.01:
+    if has_thick_slices(ct):
         warnings.append(f"Slices are {ct.spacing.max():.3g} mm apart, so thin airways will be missing.")
     warnings += [
         f"The tree does not reach the {side} lung. Look for an obstruction or a missed link in its main bronchus."

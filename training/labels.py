@@ -45,7 +45,8 @@ class Subject:
 
     def save(self, path: Path) -> None:
         arrays: dict[str, Any] = {"hu": self.ct.array, "affine": self.ct.affine, "slice_mm": self.slice_mm}
-        np.savez(path, lumen=self.lumen, doubtful=self.doubtful, **arrays, **asdict(self.lines), **self.centres)
+        arrays |= {"lumen": self.lumen, "doubtful": self.doubtful, **asdict(self.lines), **self.centres}
+        np.savez(path, **arrays)
 
 
 def load_subject(path: Path) -> Subject:
@@ -138,7 +139,7 @@ def _evidence(ct: Volume, lines: Centerlines, faintest: float) -> np.ndarray:
 def lenient_mask(ct: Volume, chest: Chest, model: Model, lenience: float) -> Volume:
     """The network's mask with `lenience` added to its logit."""
     model = copy.deepcopy(model)
-    model.folds[0].decoder.seg_layers[-1].bias[1] += lenience
+    model.folds[0].get_parameter("decoder.seg_layers.2.bias")[1] += lenience
     return segment(ct, chest.region, model, choose_hardware(), default_step(model))
 
 

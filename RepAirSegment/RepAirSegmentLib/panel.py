@@ -87,12 +87,13 @@ class SegmentPanel:
         self.review = widgets.button("Review links", lambda: slicer.util.selectModule("GapReview"))
         self.review.setMinimumHeight(36)
         self.export = widgets.button("Export the case…", self._onExport)
+        self.exportDicom = widgets.button("Export as DICOM SEG…", self._onExportDicom)
         form = qt.QFormLayout(self.result)
         form.addRow("Tree:", self.length)
         form.addRow("Links:", self.links)
         form.addRow(self.warnings.label)
         form.addRow(self.review)
-        form.addRow(self.export)
+        form.addRow(widgets.row(self.export, self.exportDicom))
         return self.result
 
     def _update(self) -> None:
@@ -154,6 +155,10 @@ class SegmentPanel:
     def _onExport(self) -> None:
         assert self.case
         self.exporter.export(self.case)
+
+    def _onExportDicom(self) -> None:
+        assert self.case
+        self.exporter.exportDicom(self.case)
 
     def _loadPhantom(self) -> None:
         self.message.show("Generating the phantom…")

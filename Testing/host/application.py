@@ -24,6 +24,7 @@ _LOGICS = (
     "SubjectHierarchy",
     "Segmentations",
     "Models",
+    "Markups",
     "Tables",
     "Transforms",
 )

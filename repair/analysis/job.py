@@ -18,6 +18,7 @@ from repair.gaps.pieces import Pieces
 from repair.imaging.chest import Chest
 from repair.imaging.files import as_stored, read_labels, write_volume
 from repair.imaging.lungs import lobe_boundary, measure_lungs
+from repair.imaging.masks import check_in_air
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
 from repair.progress import Steps
@@ -105,8 +106,7 @@ def analyse_and_write(
 def _with_lungs(case: Case, tree: Voxels, scan: tuple[Volume, Chest] | None, options: AnalysisOptions) -> Case:
     """Lobes, given now or before, come before the lungs' surface. The sections are still to be measured."""
     if scan:
-        if np.median(scan[0].at(tree.points[::20])) > -500:
-            raise InputError("the mask does not lie in air in this CT: is it another scan's?")
+        check_in_air(tree.points[::20], scan[0])
         volume_ml, emphysema, surface = measure_lungs(*scan, tree)
         boundary = case.boundary if case.boundary and case.boundary.kind == "lobes" else surface
         plugs = {link.id: blockage(link, scan[0]) for link in case.links if link.label == "obstruction"}

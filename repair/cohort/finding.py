@@ -9,6 +9,7 @@ import SimpleITK as sitk
 
 from repair.case import is_case
 from repair.errors import InputError
+from repair.imaging.dicom import is_dicom
 from repair.imaging.limits import check_size
 
 _VOLUMES = (".nii", ".nii.gz", ".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd")
@@ -50,10 +51,10 @@ def find_scans(root: Path) -> list[Found]:
                 add(folder / name)
             elif name.lower().endswith(_ARCHIVES):
                 if not (folder / without_suffix(name)).is_dir():
-                    add(folder / name, "it is an archive: unpack it first")
+                    add(folder / name, "" if name.lower().endswith(".zip") else "it is an archive: unpack it first")
             elif name.upper() != "DICOMDIR":
                 others.append(folder / name)
-        if any(map(_is_dicom, others)):
+        if any(path.is_file() and os.access(path, os.R_OK) and is_dicom(path) for path in others):
             series.add(folder)
     # A DICOM folder is read with its sub-folders, so this one would stand for another's series.
     outer = {parent for folder in series for parent in folder.parents}
@@ -111,12 +112,3 @@ def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
         inner[:] = [] if again or "case.json" in names else sorted(name for name in inner if not name.startswith("."))
         if not again:
             yield Path(folder), sorted(name for name in names if not name.startswith("."))
-
-
-def _is_dicom(path: Path) -> bool:
-    if path.suffix.lower() == ".dcm":
-        return True
-    if not path.is_file() or not os.access(path, os.R_OK):
-        return False
-    with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM"

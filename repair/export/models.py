@@ -39,7 +39,12 @@ def write_vtp(tree: AirwayTree, labels: Sequence[str], path: Path) -> None:
     }
     root = ElementTree.Element("VTKFile", type="PolyData", version="0.1")
     counts = {"NumberOfPoints": str(len(tree.points)), "NumberOfLines": str(len(lines))}
-    piece = ElementTree.SubElement(ElementTree.SubElement(root, "PolyData"), "Piece", counts)
+    data = ElementTree.SubElement(root, "PolyData")
+    space = {"type": "String", "Name": "SPACE", "NumberOfTuples": "1", "format": "ascii"}
+    ElementTree.SubElement(ElementTree.SubElement(data, "FieldData"), "Array", space).text = " ".join(
+        map(str, b"LPS\0")
+    )
+    piece = ElementTree.SubElement(data, "Piece", counts)
     for section, named in arrays.items():
         parent = ElementTree.SubElement(piece, section)
         for name, values in named.items():

@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from torch import nn
 
+from repair.errors import InputError
 from repair.gaps.candidates import CONTEXT_POINTS, Candidates
 from repair.gaps.curves import cross_planes, evenly_spaced, lengths, ring, smoothed, unit
 from repair.gaps.link import LABELS
 from repair.gaps.sampler import CtSampler
+from repair.segment.checkpoint import read_checkpoint
 
 WEIGHTS = Path(__file__).parents[1] / "assets" / "gap_classifier.pt"
 GAP_POINTS = 28
@@ -70,9 +72,18 @@ class GapNetwork(nn.Module):
         return self.verdict(torch.cat([features.amax(dim=2), features.mean(dim=2)], dim=1))
 
 
+def weights_for(model_folder: Path) -> Path:
+    """A folder from `repair train` has a classifier of its own."""
+    own = model_folder / WEIGHTS.name
+    return own if own.exists() else WEIGHTS
+
+
 def load_classifier(path: Path = WEIGHTS) -> GapNetwork:
     network = GapNetwork()
-    network.load_state_dict(torch.load(path, weights_only=True))
+    try:
+        network.load_state_dict(read_checkpoint(path))
+    except (RuntimeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged, or is not a gap classifier of this version of RepAir") from error
     return network.eval()
 
 

@@ -13,6 +13,11 @@ MAX_SPACING_MM = 7.5
 MAX_EXTENT_MM = 2500
 MIN_SLICES = 16
 MAX_TILT_DEGREES = 35
+THICK_SLICE_MM = 2.0
+
+
+def has_thick_slices(volume: Volume) -> bool:
+    return bool(volume.spacing.max() > THICK_SLICE_MM + 0.01)
 
 
 def check_size(size: Sequence[int]) -> None:

@@ -20,4 +20,4 @@ def mask_on_grid(mask: Volume, ct: Volume) -> tuple[Volume, list[str]]:
 def check_in_air(points: np.ndarray, ct: Volume) -> None:
     """`points` are an airway mask's, in RAS."""
     if np.median(ct.at(points)) > -500:
-        raise InputError("the airways do not lie in air in this CT: it is another scan, or a header is wrong")
+        raise InputError("the airways do not lie in air in the CT, so it is another scan or a header is wrong")

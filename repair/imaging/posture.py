@@ -23,7 +23,8 @@ def check_posture(ct: Volume, lungs: np.ndarray, trachea: np.ndarray) -> None:
 
     # The trachea runs backwards as it descends, and the spine lies between the backs of the lungs. Contrast in the
     # heart can pass for bone, and a goitre can push the trachea, so both signs must agree.
-    reach, thirds = 25 / ct.spacing[2], np.linspace(*np.percentile(depth, [1, 99]), 4).astype(int)
+    first, last = np.percentile(depth, [1, 99])
+    reach, thirds = 25 / ct.spacing[2], np.linspace(first, last, 4).astype(int)
     bone = ct.array[int(low) : int(high) + 1, :, max(int(middle - reach), 0) : int(middle + reach)] > _BONE_HU
     front, back = (np.percentile(bone[:, start:stop].mean(axis=(1, 2)), 25) for start, stop in (thirds[:2], thirds[2:]))
     if np.polyfit(airway[:, 0], airway[:, 1], 1)[0] > 0 and front > max(0.7 * back, 0.05):

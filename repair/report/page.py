@@ -9,10 +9,11 @@ import numpy as np
 from repair.analysis.results import Analysis
 from repair.case import Case
 from repair.gaps.link import Link
+from repair.imaging.limits import THICK_SLICE_MM, has_thick_slices
 from repair.report import plots
 from repair.report.markup import document, figure, row, table, text
 from repair.report.tree_plot import UNSURE, VIEWS, tree_plot
-from repair.report.wording import MEASURES, shown
+from repair.report.wording import MEASURES, NEED_THIN_SLICES, shown
 from repair.review.findings import is_finding, place
 from repair.topology.bars import complexity_map
 from repair.tree.anatomy import NAMES
@@ -22,7 +23,7 @@ def report(case: Case, analysis: Analysis) -> str:
     body = [
         *(text(warning, "warning") for warning in case.warnings + analysis.warnings),
         *_tree(case, analysis),
-        *_measurements(analysis),
+        *_measurements(analysis, has_thick_slices(case.initial)),
         *_obstructions(case, analysis),
         *_barcodes(analysis),
         *_placement(analysis),
@@ -53,13 +54,23 @@ def _tree(case: Case, analysis: Analysis) -> Iterator[str]:
     )
 
 
-def _measurements(analysis: Analysis) -> Iterator[str]:
+def _measurements(analysis: Analysis, thick: bool) -> Iterator[str]:
     yield "<h2>Measurements</h2>"
-    rows = [(name, shown(key, analysis.metrics[key])) for key, (name, _) in MEASURES.items()]
+    mark = " †" * thick
+    rows = [
+        (name + mark * (key in NEED_THIN_SLICES), shown(key, analysis.metrics[key]))
+        for key, (name, _) in MEASURES.items()
+    ]
     yield row(table(["Measure", "Value"], rows[:6]), table(["Measure", "Value"], rows[6:]))
     first = [analysis.branches[branch] for branch in analysis.labelling.bronchi.values()]
     yield table(
-        ["Label", "First branch of the", "Confidence", "Length, mm", "Lumen, mm", "Wall, mm", "Wall area, %"],
+        [
+            "Label",
+            "First branch of the",
+            "Confidence",
+            "Length, mm",
+            *(title + mark for title in ("Lumen, mm", "Wall, mm", "Wall area, %")),
+        ],
         (
             (
                 b.label,
@@ -74,6 +85,11 @@ def _measurements(analysis: Analysis) -> Iterator[str]:
         ),
     )
     yield text("* From the mask, not the CT. A wall is left empty where the scan cannot resolve it.", "aside")
+    if thick:
+        yield text(
+            f"† Unreliable on slices over {THICK_SLICE_MM:g} mm apart, as are the barcodes and the place in the atlas.",
+            "warning",
+        )
 
 
 def _obstructions(case: Case, analysis: Analysis) -> Iterator[str]:

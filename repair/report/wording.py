@@ -15,6 +15,9 @@ MEASURES = {
     "branch_proximity_mm": ("Branch-to-branch proximity", "{:.1f} mm"),
 }
 
+# Thick slices hide thin airways and blur walls and small pockets of air. The volumes stand.
+NEED_THIN_SLICES = MEASURES.keys() - {"lumen_volume_ml", "lung_volume_ml"}
+
 
 def titled(key: str) -> str:
     """For an axis of plain numbers.

@@ -6,17 +6,18 @@ are short, and both searches draw their speed from that.
 """
 
 import numpy as np
-from numba import njit
+
+from repair.compiled import compiled
 
 _FREE = -1
 
 
-@njit(cache=True)
+@compiled()
 def _apart(first: np.ndarray, row: int, second: np.ndarray, column: int) -> float:
     return abs(first[row, 0] - second[column, 0]) + abs(first[row, 1] - second[column, 1])
 
 
-@njit(cache=True)
+@compiled()
 def _take_nearest(columns: np.ndarray, done: int, seen: int, reach: np.ndarray, bound: float) -> int:
     """Move the nearest of `columns[done:seen]` to `done` and give it, if it is nearer than `bound`."""
     nearest = _FREE
@@ -29,7 +30,7 @@ def _take_nearest(columns: np.ndarray, done: int, seen: int, reach: np.ndarray, 
     return columns[done]
 
 
-@njit(cache=True)
+@compiled()
 def _augment(end: tuple[int, int], partner: np.ndarray, owner: np.ndarray, came_from: np.ndarray) -> None:
     """Give a row a column, or none. Its old column goes to the row that reached that, and so on to the new row."""
     row, column = end
@@ -42,7 +43,7 @@ def _augment(end: tuple[int, int], partner: np.ndarray, owner: np.ndarray, came_
         row, column = came_from[given_up], given_up
 
 
-@njit(cache=True)
+@compiled()
 def _cover(first: np.ndarray, second: np.ndarray, limit: float) -> float:
     """The least distance, from `limit` up, within which each bar of `first` that costs more has a partner.
 
@@ -81,13 +82,13 @@ def _cover(first: np.ndarray, second: np.ndarray, limit: float) -> float:
     return limit
 
 
-@njit(cache=True)
+@compiled()
 def _bottleneck(first: np.ndarray, second: np.ndarray) -> float:
     """If the long bars of each side can be matched, those of both can be at once (Mendelsohn and Dulmage)."""
     return _cover(second, first, _cover(first, second, 0.0))
 
 
-@njit(cache=True)
+@compiled()
 def _squared_wasserstein(first: np.ndarray, second: np.ndarray) -> float:
     """Shortest augmenting paths over what each match saves. `second` must be in the order of its middles.
 
@@ -127,7 +128,7 @@ def _squared_wasserstein(first: np.ndarray, second: np.ndarray) -> float:
     return _squared_cost(first, second, partner, owner)
 
 
-@njit(cache=True)
+@compiled()
 def _squared_cost(first: np.ndarray, second: np.ndarray, partner: np.ndarray, owner: np.ndarray) -> float:
     """Summed afresh, since the savings would cancel each other's digits."""
     total = 0.0
@@ -138,7 +139,7 @@ def _squared_cost(first: np.ndarray, second: np.ndarray, partner: np.ndarray, ow
     return total
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def distances_from(bars: np.ndarray, starts: np.ndarray, one: int, others: np.ndarray, wasserstein: bool) -> np.ndarray:
     """Barcode `b` is the rows `starts[b]` to `starts[b + 1]` of `bars`, longest first."""
     own, distances = bars[starts[one] : starts[one + 1]], np.empty(len(others))

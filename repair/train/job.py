@@ -48,7 +48,6 @@ class Plan:
 class Trained:
     scans: int
     decisions: int
-    warnings: list[str]
 
 
 PAPER = Plan()
@@ -61,17 +60,19 @@ def train(
     reviewed: str | Path | None = None,
     plan: Plan = PAPER,
     listener: Listener | None = None,
+    warn: Callable[[list[str]], None] = lambda warnings: None,
 ) -> Trained:
     """A second call with the same arguments resumes. `output` holds copies of the scans until training ends."""
     output, steps, device = Path(output), Steps(listener), choose_hardware(plan.device).device
     found = scans_in(Path(scans))
     labelled, unpaired = pair(found, masks_in(Path(masks)))
-    warnings = [f"{name} has no partner, and its scan or mask is left out." for name in unpaired]
+    warnings = [f"{name} has no partner, and is left out." for name in unpaired]
     cases: Pairs = {}
     if reviewed:
         cases, unpaired = pair(found, find_cases([Path(reviewed)]))
         warnings += [f"The case {name} has no scan, and is left out." for name in unpaired if name not in found]
     work = _work_folder(output, labelled, plan)
+    warn(warnings)  # now, and not after days
 
     with steps.step("decisions"):
         decisions = classifier.joined(_decisions(cases))
@@ -87,7 +88,7 @@ def train(
     for name in _NETWORK_FILES:
         shutil.copyfile(network / name, output / name)
     shutil.rmtree(work)
-    return Trained(len(labelled), len(decisions[1]), warnings)
+    return Trained(len(labelled), len(decisions[1]))
 
 
 def _work_folder(output: Path, labelled: Pairs, plan: Plan) -> Path:
@@ -138,7 +139,7 @@ def _fit_classifier(planted: classifier.Samples, decisions: classifier.Samples, 
     torch.manual_seed(0)
     counts = [len(planted[1]), len(decisions[1])]
     weight = min(_DECISIONS_SHARE / (1 - _DECISIONS_SHARE) * counts[0] / max(counts[1], 1), _MOST_REPEATS)
-    weights = np.repeat([1, max(weight, 1.0)], counts)
+    weights = np.repeat([1.0, max(weight, 1)], counts)
     steps = max(_PASSES * sum(counts) // classifier.BATCH, 20)
     network = classifier.fit(load_classifier(), classifier.joined([planted, decisions]), steps, 1e-3, weights)
     torch.save(network.state_dict(), path)

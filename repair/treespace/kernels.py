@@ -1,8 +1,9 @@
 """Owen and Provan's geodesic, compiled. Sets of leaves and of edges are bit masks, and the loops allocate nothing."""
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
+
+from repair.compiled import compiled
 
 _SIDE = 64  # room for the inner edges of one tree
 _TOLERANCE = 1e-14
@@ -12,12 +13,12 @@ _ROW, _CROSSES, _STACK, _CAME_FROM = 0, 2, 4, 6
 _SQUARE, _SPARE, _FLOW = 0, 2, 4
 
 
-@njit(cache=True)
+@compiled()
 def scratch() -> tuple[np.ndarray, np.ndarray]:
     return np.zeros((8, 2 * _SIDE), np.int64), np.zeros((_FLOW + _SIDE, _SIDE))
 
 
-@njit(cache=True)
+@compiled()
 def _total(values: np.ndarray, row: int, members: int) -> float:
     total = 0.0
     while members:
@@ -26,7 +27,7 @@ def _total(values: np.ndarray, row: int, members: int) -> float:
     return total
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _reachable(
     first: int, second: int, totals: tuple[float, float], whole: np.ndarray, real: np.ndarray
 ) -> tuple[int, int]:
@@ -93,7 +94,7 @@ def _reachable(
                 real[_FLOW + edge, end] -= amount
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+@compiled(fastmath={"reassoc", "contract"}, error_model="numpy")
 def squared_distance(
     starts: np.ndarray,
     masks: np.ndarray,
@@ -194,7 +195,7 @@ def squared_distance(
     return total
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+@compiled(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 def measure(
     starts: np.ndarray,
     masks: np.ndarray,
