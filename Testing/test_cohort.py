@@ -108,7 +108,7 @@ def test_the_report_has_both_papers_figures_and_tells_the_phases_apart(planted):
     assert float(row["0020"]) == pytest.approx(gudhi.bottleneck_distance(*bars), abs=1e-4)
     points = [row for row in rows(planted / "site" / "embeddings.csv") if row["embedding"] == "cavity_bottleneck"]
     across = [[float(row["x"]) for row in points if ("exp" in row["case"]) == side] for side in (True, False)]
-    assert stats.ks_2samp(*across).statistic > 0.9
+    assert stats.ks_2samp(*across).pvalue < 1e-5
 
 
 def test_a_case_gets_scipys_percentiles_from_an_atlas_that_names_nobody(planted, case_folder):

@@ -44,6 +44,7 @@ def test_the_demo_finds_the_phantoms_tree_and_plug_and_reports_json_lines(phanto
     case = read_case(tmp_path / "case")
     scores = evaluate(case.airways, phantom.lumen)
     assert scores.dice > 0.85
+    assert case.initial.array.sum() < 1.1 * phantom.lumen.array.sum()  # its smooth lung must not pass for a trachea
     assert scores.tree_detected > 0.9
     assert ndimage.label(case.airways.array)[1] == 1
     plugs = [np.mean(link.points, axis=0) for link in case.links if link.label == "obstruction"]

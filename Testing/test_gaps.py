@@ -144,3 +144,15 @@ def test_decisions_outrank_labels_and_never_close_a_cycle(first, runner_up, appl
     assert [link.applied for link in after] == applied
     assert [link.decision for link in after] == [link.decision for link in links]
     assert tree.at(centres).tolist() == [True, any(applied), any(applied)]
+
+
+def test_a_swarm_of_fragments_gets_no_links_but_a_string_of_them_is_bridged(phantom, cut, repair, open_tree):
+    string = cut((2, 0.2, 0.3), (2, 0.4, 0.5), (2, 0.6, 0.7))
+    centre = np.array([75.0, 20, -30])
+    for start in centre + 4.0 * (np.array(list(np.ndindex(3, 3, 3))) - 1):
+        paint(string, Tube(start, start + np.array([0, 0, 0.5]), 1.3), True)
+    tree, links = repair(string)
+    assert tree.array[string.array & open_tree].mean() > 0.999
+    assert not any(
+        np.abs(np.subtract(end, centre)).max() < 6 for link in links for end in link.points[:: len(link.points) - 1]
+    )

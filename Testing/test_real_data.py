@@ -1,25 +1,39 @@
 import json
+from collections import Counter
 
 import pytest
+from scipy.spatial import KDTree
 
 from benchmarks.accuracy import recovered_share
+from benchmarks.depth import largest_piece, measure
+from benchmarks.links import judge, planted
+from benchmarks.real_gaps import confusion
 from repair import pipeline
 from repair.cli import main
 from repair.evaluation import evaluate
+from repair.gaps.classifier import load_classifier
+from repair.gaps.link import LABELS
 from repair.gaps.pieces import Pieces
-from training.data import DATA, DICOM_SCAN, SET_ASIDE_SCANS, load_mask, mask_path, scan_path
+from repair.imaging.voxels import Voxels
+from training.data import DATA, DICOM_SCAN, SET_ASIDE_SCANS, load_mask, load_scan, mask_path, scan_path
 
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the public scans are not in ../shared/data")
 
 
 @pytest.mark.parametrize("name", [DICOM_SCAN, *SET_ASIDE_SCANS])
-def test_a_real_scan_gives_one_tree_close_to_the_consensus(name, tmp_path):
+def test_a_real_scan_gives_one_tree_that_holds_the_consensus_and_goes_deeper_without_a_leak(name, tmp_path):
     with scan_path(name) as scan:
         case = pipeline.run(scan, tmp_path / "case")
-    scores = evaluate(case.airways, load_mask(name))
+    consensus = load_mask(name)
+    depth = measure(load_scan(name), case.airways, consensus, load_mask(name, "raw"))
     assert len(Pieces(case.airways).sizes) == 1
-    assert scores.dice >= 0.92
-    assert scores.tree_detected >= 0.92
+    assert depth.found >= 0.96 and depth.lost_mm < 15
+    assert depth.length_gain >= 1.5 and depth.faintly_walled >= 0.55
+    assert depth.leak_ml < 0.1 and depth.tangle_mm < 20
+    # New branches count against Dice, so the stricter bound is for the airways that the consensus has.
+    tree = Voxels.of(case.airways)
+    beside = tree.subset(KDTree(Voxels.of(consensus).points).query(tree.points)[0] < 3)
+    assert depth.dice >= 0.89 and evaluate(beside.to_mask(), consensus).dice >= 0.92
 
 
 @pytest.mark.parametrize("name", ["LIDC-IDRI-0004", "LIDC-IDRI-0314", "NSCLC-Radiogenomics-R01-001"])
@@ -36,3 +50,18 @@ def test_scores_match_the_atm22_organisers(index, capsys):
     scores = json.loads(capsys.readouterr().out)
     assert {metric: scores[metric] for metric in pair["scores"]} == pytest.approx(pair["scores"], abs=0.0001)
     assert scores["reference_branches"] == pair["reference_branches"]
+
+
+def test_the_links_agree_with_the_model_labelled_verdicts_on_real_gaps():
+    network = load_classifier()
+    counts = sum((confusion(name, network) for name in (DICOM_SCAN, *SET_ASIDE_SCANS)), Counter())
+    for verdict, least in (("airway", 0.8), ("parenchyma", 0.8)):
+        assert counts[verdict, verdict] >= least * sum(counts[verdict, label] for label in LABELS)
+
+
+def test_planted_cuts_are_bridged_and_plugs_and_decoys_are_not():
+    name, network = SET_ASIDE_SCANS[0], load_classifier()
+    judged = [judge(*each, network)[0] for each in planted(name, largest_piece(load_mask(name)), 3)]
+    for kind, least in (("open", 0.9), ("plug", 0.8), ("decoy", 0.9)):
+        right = [outcome.right for outcomes in judged for outcome in outcomes if outcome.kind == kind]
+        assert len(right) >= 15 and sum(right) >= least * len(right)

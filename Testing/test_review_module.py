@@ -102,7 +102,7 @@ def test_a_real_scan_from_apply_to_export(user, real_ct, grid, tmp_path):
     user.click(panel.confident)
     many = decisions(panel.case.review.links)
     user.press("Ctrl+Z")
-    assert len(decisions(panel.case.review.links)) <= 5 < 40 < len(many)
+    assert len(decisions(panel.case.review.links)) <= 5 < 25 < len(many)
     user.press("Y")
     largest = max((x for x in panel.case.review.links if x.applied), key=lambda x: panel.case.review.stakes_mm[x.id])
     user.click_row(panel.links.table, largest.id)

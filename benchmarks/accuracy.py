@@ -51,7 +51,7 @@ def run_and_draw(name: str, kind: str | None, output: Path) -> Case:
 def depth_row(title: str, depth: Depth) -> str:
     sizes = f"{depth.length_mm:,.0f} ({depth.length_gain:.2f}×) | {depth.branches} ({depth.branch_gain:.1f}×)"
     walls = f"{depth.walled:.0%} ({depth.faintly_walled:.0%})"
-    faults = f"{depth.leak_ml:.2f} | {depth.lost_mm:.0f}"
+    faults = f"{depth.leak_ml:.2f} | {depth.tangle_mm:.0f} | {depth.lost_mm:.0f}"
     return f"| {title} | {sizes} | {depth.found:.1%} | {depth.dice:.3f} | {walls} | {faults} |"
 
 
@@ -74,11 +74,11 @@ def main(output: Path) -> None:
     cases = {name: run_and_draw(name, None, output) for name in names}
     draw_trees(cases, output / "trees.png")
     depths = {name: ablation(name, case) for name, case in cases.items()}
-    header = "| scan | length, mm | branches | found | Dice | walled | leak, mL | lost, mm |"
-    print(f"{header} parenchyma walled | {' / '.join(LABELS)} | applied |\n" + "|---" * 11 + "|")
+    header = "| scan | length, mm | branches | found | Dice | walled | leak, mL | tangle, mm | lost, mm |"
+    print(f"{header} parenchyma walled | {' / '.join(LABELS)} | applied |\n" + "|---" * 12 + "|")
     for name in names:
         print(depth_row(name, depths[name]["classified links"]), chance(name), "|", link_counts(cases[name]), "|")
-    print(f"\n{header}\n" + "|---" * 8 + "|")
+    print(f"\n{header}\n" + "|---" * 9 + "|")
     for name in SET_ASIDE_SCANS:
         print(*(depth_row(f"{name}, {way}", depth) for way, depth in depths[name].items()), sep="\n")
 

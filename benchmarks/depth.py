@@ -17,11 +17,13 @@ from training.walls import WALL_HU, tangents, wall_contrast
 
 BEYOND_MM = 1.5  # how far from a mask a centreline must lie to count as outside it
 LEAK_MM = 2.0  # an airway of this radius always shows its wall
+TANGLE_MM, AROUND_MM = 65, 8  # more centreline than any such ball holds in AeroPath-1, which people labelled
 
 
 @dataclass(frozen=True)
 class Depth:
-    """`walled`, `faintly_walled` and `leak_ml` describe what lies beyond the consensus.
+    """`walled`, `faintly_walled` and `leak_ml` describe what lies beyond the consensus. A leak can also be thin
+    and walled, but is then a tangle.
 
     `lost_mm` is the largest joined part of the peer's centreline that the tree lacks.
     """
@@ -35,6 +37,7 @@ class Depth:
     walled: float
     faintly_walled: float
     leak_ml: float
+    tangle_mm: float
     lost_mm: float
 
 
@@ -52,6 +55,9 @@ def measure(ct: Volume, tree: Volume, consensus: Volume, single_pass: Volume) ->
     contrast = wall_contrast(ct, own.points, tangents(lines), own.radii)
     beyond = KDTree(Voxels.of(consensus).points).query(own.points)[0] > BEYOND_MM
     leaking = beyond & (contrast <= WALL_HU) & (own.radii > LEAK_MM)
+    crowding = np.array(
+        [own.steps_mm[near].sum() for near in KDTree(own.points).query_ball_point(own.points, AROUND_MM)]
+    )
 
     missed = KDTree(voxels.points).query(peer.points)[0] > BEYOND_MM
     child = np.flatnonzero(missed & missed[peer.parents] & (peer.parents >= 0))
@@ -67,5 +73,6 @@ def measure(ct: Volume, tree: Volume, consensus: Volume, single_pass: Volume) ->
         walled=float(np.mean(contrast[beyond] > WALL_HU)),
         faintly_walled=float(np.mean(contrast[beyond] > WALL_HU / 2)),
         leak_ml=float(leaking[owners].sum() * tree.voxel_mm3 / 1000),
+        tangle_mm=float(own.steps_mm[crowding > TANGLE_MM].sum()),
         lost_mm=float(lost.max()),
     )

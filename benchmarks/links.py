@@ -67,8 +67,9 @@ def judge(
     outcomes = []
     for site in sites:
         own, parent = pieces.at(np.array([site.beyond, site.before])).tolist()
-        across = [link for link in links if own in assembler.ends(link) and spans(link, site)]
-        label = min(across, key=lambda link: link.label != "airway").label if across else None
+        # A site on a fork frees two pieces, which may be linked to each other, and so has several links.
+        across = [link.label for link in links if spans(link, site)]
+        label = min(across, key=lambda label: label != TRUE_LABEL[site.kind], default=None)
         others = [int(pieces.at(other.before)) for other in sites if other.kind != "decoy"]
         parents = [parent] if site.kind != "decoy" else [int(pieces.at(root)), *others]
         outcomes.append(Outcome(site.kind, label, *(bool(each[own] in each[parents]) for each in (groups, all_groups))))

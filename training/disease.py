@@ -7,19 +7,20 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
+from repair.gaps.curves import unit
 from repair.segment.resample import interpolation_matrix
 
 
 def with_dense_lung(hu: np.ndarray, lumen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """From expiration and ground glass to consolidation, with the airways left open as bronchograms."""
-    filled = rng.uniform(0.05, 0.4) if rng.random() < 0.65 else rng.uniform(0.6, 1)
-    where = np.clip(rng.uniform(0, 1.5) + _clouds(len(hu), 4, rng), 0, 1) * (1 - lumen)
+    filled = rng.uniform(0.05, 0.5) if rng.random() < 0.75 else rng.uniform(0.6, 1)
+    where = np.clip(rng.uniform(0, 1.5) + _clouds(hu.shape, 12, rng), 0, 1) * (1 - lumen)
     return hu + filled * where * np.maximum(20 - hu, 0)
 
 
 def with_emphysema(hu: np.ndarray, spared: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Holes of air in the parenchyma, which are darker than any thin airway."""
-    holes = np.clip(4 * (_clouds(len(hu), int(rng.integers(7, 21)), rng) - rng.uniform(0.1, 1.2)), 0, 1)
+    holes = np.clip(4 * (_clouds(hu.shape, rng.uniform(2, 6), rng) - rng.uniform(0.1, 1.2)), 0, 1)
     return hu + holes * (1 - spared) * np.clip(-(hu + 150) / 300, 0, 1) * (-1000 - hu)
 
 
@@ -28,8 +29,27 @@ def with_septa(hu: np.ndarray, spared: np.ndarray, rng: np.random.Generator) -> 
     matrix = Rotation.random(rng=rng).as_matrix() * rng.uniform(0.8, 2.6) * rng.uniform(0.7, 1.3, 3)
     apart = ndimage.affine_transform(_foam(), matrix, rng.uniform(0, 80, 3), hu.shape, order=1, mode="mirror")
     walls = np.exp(-((apart / np.abs(matrix).sum(axis=0).mean() / rng.uniform(0.7, 1.3)) ** 2))
-    where = np.clip(rng.uniform(-0.3, 1) + _clouds(len(hu), 5, rng), 0, 1) * (1 - spared)
+    where = np.clip(rng.uniform(-0.3, 1) + _clouds(hu.shape, 10, rng), 0, 1) * (1 - spared)
     return hu + walls * where * np.float32(rng.uniform(0.1, 0.7)) * np.maximum(20 - hu, 0)
+
+
+def cavity(hu: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The edge of a bulla, a pneumothorax or a stomach: air as smooth as a trachea's, but wider than any."""
+    radii = 30 * np.exp(rng.uniform(0, 1) + rng.uniform(0, 0.5, 3))
+    centre = len(hu) / 2 + unit(rng.normal(size=3)) * (radii - rng.uniform(0, 20))
+    inside = np.clip((1 - np.linalg.norm(_offsets(hu, centre) / radii, axis=-1)) * radii.mean() / 2, 0, 1)
+    vessels = np.clip(hu + 700, 0, 700) * (rng.random() < 0.4 and np.mean(hu > -400) < 0.1)
+    return (30 + inside * (rng.uniform(-1030, -850) + vessels) + rng.normal(0, rng.uniform(0, 25), hu.shape)).astype(
+        np.float32
+    )
+
+
+def with_streaks(hu: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A fan of bright and dark rays over some slices, as from contrast in the vena cava."""
+    k, j, i = np.moveaxis(_offsets(hu, len(hu) * np.array([rng.random(), *rng.uniform(-0.2, 1.2, 2)])), -1, 0)
+    rays = _clouds((512,), rng.uniform(3, 14), rng)[((np.arctan2(j, i) + np.pi) / (2 * np.pi) * 511).astype(int)]
+    strength = rng.uniform(60, 350) * 25 / (np.hypot(j, i) + 10) * np.exp(-((k / rng.uniform(3, 20)) ** 2))
+    return (hu + strength * (rays + rng.uniform(-0.3, 0.9))).astype(np.float32)
 
 
 def plug(lumen: np.ndarray, centre: np.ndarray, radius: float) -> np.ndarray:
@@ -63,9 +83,9 @@ def _foam() -> np.ndarray:
     return np.diff(seeds.query(np.moveaxis(np.indices((80,) * 3), 0, -1), 2)[0])[..., 0].astype(np.float32)
 
 
-def _clouds(side: int, cells: int, rng: np.random.Generator) -> np.ndarray:
-    spread = interpolation_matrix(cells, side, 3)
-    field = rng.standard_normal((cells,) * 3, np.float32)
-    for _ in range(3):
-        field = np.tensordot(field, spread, (0, 1))
+def _clouds(shape: tuple[int, ...], size: float, rng: np.random.Generator) -> np.ndarray:
+    """Smooth noise whose blobs are `size` voxels across."""
+    field = rng.standard_normal([round(side / size) for side in shape], np.float32)
+    for side in shape:
+        field = np.tensordot(field, interpolation_matrix(len(field), side, 3), (0, 1))
     return field

@@ -157,4 +157,4 @@ def _in_small_pockets(indices: np.ndarray, hu: np.ndarray) -> np.ndarray:
     around = (indices[:, None] + np.vstack([6 * np.eye(3, dtype=int), -6 * np.eye(3, dtype=int)])).clip(
         0, np.subtract(hu.shape, 1)
     )
-    return indices[hu[tuple(around.T)].mean(axis=0) > -850]
+    return indices[(hu[tuple(around.T)] < -940).sum(axis=0) < 2]

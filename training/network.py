@@ -23,8 +23,8 @@ from training.patches import draw_patch
 
 DESIGN = architecture([16, 32, 48, 64], "torch.nn.BatchNorm3d")
 PATCH = [96, 96, 96]
-LEARNING_RATE = 2.5e-3
-STEPS = 10_000
+LEARNING_RATE = 3e-3
+STEPS = 11_900
 LENIENCE = {0: 2.5, 4200: 1.0, 7000: 1.0}  # by the step at which each round starts
 FROZEN_FROM = 7000  # the step from which patches grow and batch norm keeps its statistics
 
@@ -38,7 +38,7 @@ def loss_of(logits: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
     each = (1, 2, 3)
     dice = (2 * (predicted * lumen).sum(each) + 200) / ((predicted**2 + lumen**2 * trust).sum(each) + 200)
     missed = (functional.softplus(-margin) * centreline).sum() / (centreline.sum() + 50)
-    return 4 * entropy + (1 - dice.mean()) + 0.15 * missed
+    return 4 * entropy + (1 - dice.mean()) + 0.11 * missed
 
 
 def subjects_of_round(work: Path, start: int, teacher: Path) -> list[Subject]:

@@ -20,8 +20,9 @@ from training.model_folder import MEAN_HU, SPACING_MM, STD_HU, WINDOW_HU
 from training.walls import tangents, wall_contrast
 
 # Where patches are centred, and how often.
-SHARES = {"centreline": 0.63, "trunk": 0.19, "other air": 0.05, "lung": 0.05, "mistake": 0.08}
-THINNEST_MM = 0.8  # the radius at which a tube stays joined by faces on a scan's grid
+SHARES = {"centreline": 0.51, "trunk": 0.19, "other air": 0.04, "lung": 0.18, "mistake": 0.08}
+THINNEST_MM = 0.68  # the network then draws about 0.85, at which a tube stays joined by faces on a scan's grid
+_DOUBT = 0.7  # wholly ignored, the network's own false specks would multiply from round to round
 _GRID = np.diag([*SPACING_MM[::-1], 1])
 _NEARBY = np.argwhere(np.linalg.norm((np.indices((7, 5, 5)).T - [3, 2, 2]) / [1.4, 1, 1], axis=-1).T < 2.5) - [3, 2, 2]
 
@@ -39,9 +40,12 @@ def draw_patch(subject: Subject, side: int, rng: np.random.Generator) -> np.ndar
     indices = (subject.ct.to_index(subject.lines.points) - offset) @ np.linalg.inv(matrix).T
     points = Volume(hu, _GRID).to_ras(indices)
     inside = np.all((indices > -1) & (indices < side), axis=1)
+    if kind == "lung" and rng.random() < 0.55:
+        hu, lumen[:], trust[:], inside[:] = disease.cavity(hu, rng), 0, 1, False
     lines = Centerlines(points, points, subject.lines.parents, subject.lines.radii / shrink).subset(inside)
 
     hu, mucus = _blocked(_diseased(hu, lumen, lines, rng), lumen, lines, rng)
+    hu = disease.with_streaks(hu, rng) if rng.random() < (0.45 if kind == "trunk" else 0.04) else hu
     clean, hu, slice_mm = _rescanned(hu, subject.slice_mm / shrink, shrink, rng)
 
     centreline = np.zeros_like(hu)
@@ -51,7 +55,7 @@ def draw_patch(subject: Subject, side: int, rng: np.random.Generator) -> np.ndar
         faded = (unseen < 2.2) & (unseen < seen) & (seen > THINNEST_MM)
         lumen = np.maximum(lumen, np.clip(0.5 + (THINNEST_MM - seen) / 0.5, 0, 1))
         trust = np.maximum(trust, seen < 1.6) * ~faded
-        centreline = (seen < 0.55) * ~ndimage.minimum_filter(lumen > 0.45, 5) * (mucus < 0.3)
+        centreline = (seen < 0.47) * ~ndimage.minimum_filter(lumen > 0.45, 5) * (mucus < 0.3)
     image = (hu.clip(*WINDOW_HU) - MEAN_HU) / STD_HU
     return np.stack([image, lumen * (mucus < 0.6), trust, centreline], dtype=np.float32)
 
@@ -68,7 +72,7 @@ def _cut(
         x = matrix[2, 0] * place[0] + matrix[2, 1] * place[1] + matrix[2, 2] * place[2] + offset[2]
         value, share, trust = float(MEAN_HU), 0.0, 1.0  # beyond the scan lies what nnU-Net pads with
         if 0 <= z < hu.shape[0] - 1 and 0 <= y < hu.shape[1] - 1 and 0 <= x < hu.shape[2] - 1:
-            value, trust = 0.0, 1.0 - doubtful[int(z + 0.5), int(y + 0.5), int(x + 0.5)]
+            value, trust = 0.0, 1.0 - _DOUBT * doubtful[int(z + 0.5), int(y + 0.5), int(x + 0.5)]
             for corner in range(8):
                 k, j, i = int(z) + corner // 4, int(y) + corner // 2 % 2, int(x) + corner % 2
                 weight = (1 - abs(z - k)) * (1 - abs(y - j)) * (1 - abs(x - i))
@@ -82,7 +86,7 @@ def _turn(kind: str, slice_mm: float, shrink: float, rng: np.random.Generator) -
     """Interpolation blurs, so many patches at full size keep the grid and only mirror."""
     matrix = np.diag([rng.choice([1, -1]) if kind == "centreline" else 1, rng.choice([1, -1]), rng.choice([1, -1])])
     if kind == "trunk" and shrink == 1 and rng.random() < 0.7:  # tracheas wider than any in the training scans
-        matrix = matrix / np.array([1, *rng.uniform(1, 1.7) * rng.uniform(0.8, 1.2, 2)])
+        matrix = matrix / np.array([1, *rng.uniform(1, 1.55) * rng.uniform(0.85, 1.15, 2)])
     if shrink > 1 or rng.random() < 0.4:
         tilt = 1.0 if kind == "centreline" and slice_mm < 1.5 else 0.15
         matrix = matrix @ Rotation.from_rotvec(rng.normal(0, [1, tilt, tilt])).as_matrix()
@@ -91,8 +95,8 @@ def _turn(kind: str, slice_mm: float, shrink: float, rng: np.random.Generator) -
 
 def _diseased(hu: np.ndarray, lumen: np.ndarray, lines: Centerlines, rng: np.random.Generator) -> np.ndarray:
     """Holes come most often in dense lung, where they look most like bronchograms."""
-    dense, holes, septa = rng.random(3) < [0.18, 0.1, 0.14]
-    holes |= dense and rng.random() < 0.55
+    dense, holes, septa = rng.random(3) < [0.24, 0.1, 0.16]
+    holes |= dense and rng.random() < 0.7
     if not (dense or holes or septa):
         return hu
     lumen = np.maximum(lumen, _tube_distances(lines, lines.radii > 0, hu.shape, 1) < THINNEST_MM)
@@ -130,13 +134,13 @@ def _rescanned(
     if shrink > 1:  # shrinking took away this share of the scanner's own blur
         blur = np.sqrt(1 - shrink**-2) * rng.uniform(0.35, 0.85) * np.array([rng.uniform(0.8, 1.3), 1, 1])
         hu = ndimage.gaussian_filter(hu, blur, truncate=3)
-    sharp = rng.random() < 0.35
+    sharp = rng.random() < 0.45
     if sharp or rng.random() < 0.2:
-        hu = scanners.sharpened(hu, rng.uniform(0.3, 1.8) if sharp else rng.uniform(-0.6, 0))
+        hu = scanners.sharpened(hu, rng.uniform(0.3, 2.5) if sharp else rng.uniform(-0.6, 0))
     hu = hu * np.float32(rng.uniform(0.95, 1.05)) + np.float32(rng.uniform(-25, 25))
     deviation = 15 + 125 * rng.random() ** 1.5 if sharp else 30 * (1 - 1 / shrink) + 50 * rng.random() ** 4
     both = np.stack([hu, hu + scanners.noise(hu.shape, deviation, sharp, rng)])
-    if slice_mm < 1.5 and rng.random() < 0.22:
+    if slice_mm < 1.5 and rng.random() < (0.4 if sharp else 0.22):
         slice_mm = rng.uniform(1.5, 3.0)
         thick = scanners.slabs(len(hu), slice_mm / SPACING_MM[0])
         through = interpolation_matrix(len(thick), len(hu), 3) @ thick
@@ -157,7 +161,7 @@ def _tube_distances(lines: Centerlines, chosen: np.ndarray, shape: tuple[int, ..
     middles = (lines.points[linked] + lines.points[lines.parents[linked]]) / 2
     centres = np.concatenate([lines.points[chosen], middles])[:, ::-1] / SPACING_MM
     voxels = np.rint(centres).astype(int)[:, None] + _NEARBY
-    scale = SPACING_MM / [max(1, 0.68 * slice_mm / THINNEST_MM), 1, 1]
+    scale = SPACING_MM / [max(1, 0.56 * slice_mm / THINNEST_MM), 1, 1]
     within = np.all((voxels >= 0) & (voxels < shape), axis=-1)
     apart = np.linalg.norm((voxels - centres[:, None])[within] * scale, axis=-1).astype(np.float32)
     distances = np.full(np.prod(shape), np.inf, np.float32)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
+from scipy.spatial import KDTree
 
 from repair.errors import InputError
 from repair.gaps.calibre import fit_to_lumen
@@ -20,6 +21,8 @@ from repair.tree.centerlines import Centerlines, trace_centerlines
 
 RUNNERS_UP = 2
 SAME_ROUTE_MM = 2
+SWARM, SWARM_MM, SWARM_MM3 = 8, 10, 80  # so many pieces, so near, make noise of those under this size
+CRUMB_MM3 = 5  # a fragment this small is no evidence of a plug, and is not worth a reviewer's look
 POINT_SPACING_MM = 0.75
 _PRECEDENCE = np.array([("airway", "obstruction", "parenchyma").index(label) for label in LABELS])
 
@@ -41,14 +44,15 @@ def find_root(pieces: Pieces, chest: Chest) -> np.ndarray:
 def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, network: GapNetwork) -> list[Link]:
     """One link for each fragment that has a candidate, each followed by its runners-up. None is applied yet."""
     in_chest = np.bincount(pieces.labels, chest.region.at(pieces.voxels.points)) > 0.5 * pieces.sizes
-    linkable = in_chest & ~pieces.specks
+    noise = pieces.specks | _in_swarms(pieces)
+    linkable = in_chest & ~noise
     linkable[pieces.at(root)] = True
     lines = trace_centerlines(pieces.voxels.subset(linkable[pieces.labels]))
     sampler = CtSampler(ct, lines.points)
     candidates = find_candidates(lines, sampler)
     if not len(candidates):
         return []
-    candidates = candidates[_keep_clear(candidates, lines, pieces)]
+    candidates = candidates[_keep_clear(candidates, lines, pieces, noise)]
     probabilities = classify(candidates, sampler, network)
 
     piece_of = pieces.at(lines.anchors)
@@ -59,7 +63,12 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
     starts = [int(pieces.at(root)), *np.argsort(-widest, kind="stable")[: linkable.sum()].tolist()]
 
     links: list[Link] = []
-    for child, choices in _forest(joined, order, starts):
+    forest = list(_forest(joined, order, starts))
+    links_of = np.bincount(joined[[choices[0] for _, choices in forest]].ravel(), minlength=len(pieces.sizes))
+    crumbs = (links_of == 1) & (pieces.sizes * ct.voxel_mm3 < CRUMB_MM3)
+    for child, choices in forest:
+        if crumbs[child] and LABELS[probabilities[choices[0]].argmax()] != "airway":
+            continue
         winner = len(links)
         for index in _distinct(candidates.routes, choices):
             label = LABELS[probabilities[index].argmax()]
@@ -85,7 +94,16 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
     return links
 
 
-def _keep_clear(candidates: Candidates, lines: Centerlines, pieces: Pieces) -> np.ndarray:
+def _in_swarms(pieces: Pieces) -> np.ndarray:
+    """A broken airway is a string of pieces. In reticular or grainy lung a network leaves a cloud of them instead, each
+    with a wall and an open way to the next, and links would knit those into a leak.
+    """
+    centres = np.column_stack([np.bincount(pieces.labels, axis) / pieces.sizes for axis in pieces.voxels.points.T])
+    neighbours = KDTree(centres[~pieces.specks]).query_ball_point(centres, SWARM_MM, return_length=True)
+    return (neighbours >= SWARM) & (pieces.sizes * pieces.voxels.grid.voxel_mm3 < SWARM_MM3)
+
+
+def _keep_clear(candidates: Candidates, lines: Centerlines, pieces: Pieces, noise: np.ndarray) -> np.ndarray:
     """Whether each route stays out of third pieces, and meets its own two only near its ends. Others close loops."""
     count = 64
     met = pieces.at(evenly_spaced(candidates.routes, count))
@@ -94,7 +112,7 @@ def _keep_clear(candidates: Candidates, lines: Centerlines, pieces: Pieces) -> n
     slack = 2 * candidates.calibres + 3
     leaving = (met == own[:, :1]) & (travelled < slack[:, :1])
     arriving = (met == own[:, 1:]) & (travelled[:, ::-1] < slack[:, 1:])
-    return ((met < 0) | pieces.specks[met] | leaving | arriving).all(axis=1)
+    return ((met < 0) | noise[met] | leaving | arriving).all(axis=1)
 
 
 def _by_merit(candidates: Candidates, probabilities: np.ndarray, widest: np.ndarray) -> np.ndarray:

@@ -124,22 +124,31 @@ def _read_file(path: Path, layers: bool = False) -> tuple[sitk.Image, np.ndarray
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
     reader.SetImageIO("MetaImageIO" if suffix.lower() in (".mha", ".mhd") else "")
-    reader.ReadImageInformation()
+    try:
+        reader.ReadImageInformation()
+    except RuntimeError as error:
+        if not nifti.is_refused_shear(error):
+            raise
+        with nifti.allowing_shear():
+            return _read_file(path, layers)
     size = reader.GetSize()
     check_size(size)
     if reader.GetNumberOfComponents() > 1 and not layers:
         raise InputError(f"expected one value a voxel, but {path} has {reader.GetNumberOfComponents()}")
+    # The reader must be left alone while it runs.
+    promised, stated = (
+        (nifti.promised_bytes(reader), nifti.sform(path, reader)) if nifti.is_nifti(reader) else (0, None)
+    )
     with ThreadPoolExecutor(1) as background:
         reading = background.submit(reader.Execute)
-        if nifti.is_nifti(reader):
-            nifti.check_whole(path, reader)
+        if promised:
+            nifti.check_whole(path, promised)
         image = reading.result()
     if len(size) > 3:
         image = image[(slice(None),) * 3 + (0,) * (len(size) - 3)]
     lps = np.eye(4)
     lps[:3, :3] = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
     lps[:3, 3] = image.GetOrigin()
-    stated = nifti.sform(path, reader) if nifti.is_nifti(reader) else None
     return image, stated if stated is not None and shear(stated) > _SQUARE else FLIP_LPS_RAS @ lps
 
 

@@ -2,6 +2,8 @@
 
 import gzip
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 from typing import IO
@@ -11,20 +13,37 @@ import SimpleITK as sitk
 
 HEADER_BYTES = 352
 _SFORM = slice(280, 328)  # three rows of four float32
+_PERMISSIVE = "ITK_NIFTI_SFORM_PERMISSIVE"
 
-# Without this, ITK refuses a grid that is not quite square. What it then makes of one is replaced by `sform`.
-os.environ.setdefault("ITK_NIFTI_SFORM_PERMISSIVE", "ON")
+
+@contextmanager
+def allowing_shear() -> Iterator[None]:
+    """ITK refuses a sheared sform that has no qform beside it. Left set, this would change how Slicer loads files."""
+    os.environ[_PERMISSIVE] = "ON"
+    try:
+        yield
+    finally:
+        del os.environ[_PERMISSIVE]
+
+
+def is_refused_shear(error: RuntimeError) -> bool:
+    return "orthonormal" in str(error) and _PERMISSIVE not in os.environ
 
 
 def is_nifti(reader: sitk.ImageFileReader) -> bool:
     return bool(reader.HasMetaDataKey("nifti_type") and reader.GetMetaData("nifti_type") == "1")
 
 
-def check_whole(path: Path, reader: sitk.ImageFileReader) -> None:
+def promised_bytes(reader: sitk.ImageFileReader) -> int:
+    return (
+        int(float(reader.GetMetaData("vox_offset"))) + prod(reader.GetSize()) * int(reader.GetMetaData("bitpix")) // 8
+    )
+
+
+def check_whole(path: Path, size: int) -> None:
     """ITK reads a truncated file without complaint, and makes up the rest."""
-    voxel_bytes = prod(reader.GetSize()) * int(reader.GetMetaData("bitpix")) // 8
     with _open(path) as file:
-        file.seek(int(float(reader.GetMetaData("vox_offset"))) + voxel_bytes - 1)
+        file.seek(size - 1)
         if not file.read(2):  # reading past the end makes gzip verify its checksum
             raise EOFError("the file ends before its last voxel")
 
