@@ -14,6 +14,7 @@ import torch
 from torch.nn import functional
 
 from repair.imaging.chest import find_chest
+from repair.replacing import replacing
 from repair.segment.catalog import BUILT_IN, find_model
 from repair.segment.model import load_model
 from training.data import TRAINING_SCANS, load_mask, load_scan
@@ -88,8 +89,8 @@ def train(work: Path, origin: Path) -> None:
 
         if (step + 1) % 100 == 0:
             state = {"network": network.state_dict(), "optimiser": optimiser.state_dict(), "step": step + 1}
-            torch.save(state, checkpoint.with_suffix(".new"))
-            checkpoint.with_suffix(".new").replace(checkpoint)
+            with replacing(checkpoint) as path:
+                torch.save(state, path)
             write_model_folder(work / "airways", DESIGN, network.state_dict(), PATCH)
             seconds = round(time.perf_counter() - started)
             print(

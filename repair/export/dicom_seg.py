@@ -12,7 +12,7 @@ from repair import __version__
 from repair.errors import InputError
 from repair.imaging.dicom import open_series
 from repair.imaging.files import reading_image, scan_of
-from repair.imaging.masks import check_in_air
+from repair.imaging.masks import check_in_air, on_own_scan
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
 
@@ -36,9 +36,7 @@ def write_dicom_seg(mask: Volume, reviewed: bool, source: Path, number: int | No
         ct = scan_of(series).ct
         files = list(dict.fromkeys(each.path for each in series.slices))
         images = [pydicom.dcmread(file, stop_before_pixels=True, force=True) for file in files]
-    mask = mask.oriented(ct.affine)
-    if not mask.same_grid(ct):
-        raise InputError("the case was not made from this DICOM series: their grids differ")
+    mask = on_own_scan(mask, ct, "this DICOM series")
     check_in_air(Voxels.of(mask).points, ct)
     if 1 < len(files) < len(series.slices):
         raise InputError("a segmentation cannot refer to a series that is split over several multi-frame files")

@@ -11,7 +11,7 @@ SPECK_MM3 = 1.5  # too small to be worth a link of its own
 
 
 class Pieces:
-    """`labels` numbers each of `voxels` by its piece; `sizes` and `specks` have one entry a piece."""
+    """`labels` numbers each of `voxels` by its piece; `sizes`, `volumes_mm3` and `specks` have one entry a piece."""
 
     def __init__(self, mask: Volume | Voxels) -> None:
         grid, count = (mask, np.count_nonzero(mask.array)) if isinstance(mask, Volume) else (mask.grid, len(mask))
@@ -23,7 +23,8 @@ class Pieces:
         self.voxels = Voxels.of(mask) if isinstance(mask, Volume) else mask
         self.labels = self.voxels.pieces()
         self.sizes = np.bincount(self.labels)
-        self.specks = self.sizes * grid.voxel_mm3 < SPECK_MM3
+        self.volumes_mm3 = self.sizes * grid.voxel_mm3
+        self.specks = self.volumes_mm3 < SPECK_MM3
 
     def at(self, points: np.ndarray) -> np.ndarray:
         """The piece at each (..., 3) RAS point, or -1."""

@@ -65,7 +65,7 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
     links: list[Link] = []
     forest = list(_forest(joined, order, starts))
     links_of = np.bincount(joined[[choices[0] for _, choices in forest]].ravel(), minlength=len(pieces.sizes))
-    crumbs = (links_of == 1) & (pieces.sizes * ct.voxel_mm3 < CRUMB_MM3)
+    crumbs = (links_of == 1) & (pieces.volumes_mm3 < CRUMB_MM3)
     for child, choices in forest:
         if crumbs[child] and LABELS[probabilities[choices[0]].argmax()] != "airway":
             continue
@@ -100,7 +100,7 @@ def _in_swarms(pieces: Pieces) -> np.ndarray:
     """
     centres = np.column_stack([np.bincount(pieces.labels, axis) / pieces.sizes for axis in pieces.voxels.points.T])
     neighbours = KDTree(centres[~pieces.specks]).query_ball_point(centres, SWARM_MM, return_length=True)
-    return (neighbours >= SWARM) & (pieces.sizes * pieces.voxels.grid.voxel_mm3 < SWARM_MM3)
+    return (neighbours >= SWARM) & (pieces.volumes_mm3 < SWARM_MM3)
 
 
 def _keep_clear(candidates: Candidates, lines: Centerlines, pieces: Pieces, noise: np.ndarray) -> np.ndarray:

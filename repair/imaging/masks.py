@@ -17,6 +17,14 @@ def mask_on_grid(mask: Volume, ct: Volume) -> tuple[Volume, list[str]]:
     return resampled, ["The mask was on another grid than the CT, and was resampled to it."]
 
 
+def on_own_scan(mask: Volume, ct: Volume, scan: str) -> Volume:
+    """A case's mask in the axis order of the CT that it was made from. A refusal calls that CT `scan`."""
+    mask = mask.oriented(ct.affine)
+    if not mask.same_grid(ct):
+        raise InputError(f"the case was not made from {scan}: their grids differ")
+    return mask
+
+
 def check_in_air(points: np.ndarray, ct: Volume) -> None:
     """`points` are an airway mask's, in RAS."""
     if np.median(ct.at(points)) > -500:

@@ -60,10 +60,10 @@ def decided(ct: Volume, case: Case) -> Samples:
     return profiles(candidates_along(lines, routes), sampler), np.column_stack([may_be[label] for label in LABELS])
 
 
-def fit(network: GapNetwork, data: Samples, steps: int, rate: float, weights: np.ndarray | None = None) -> GapNetwork:
-    """Train `network` in place, drawing the samples by `weights` or evenly."""
+def fit(network: GapNetwork, data: Samples, steps: int, rate: float, weights: np.ndarray) -> GapNetwork:
+    """Train `network` in place, drawing the samples by `weights`."""
     samples, allowed = map(torch.from_numpy, data)
-    odds = torch.ones(len(samples)) if weights is None else torch.from_numpy(weights)
+    odds = torch.from_numpy(weights)
     optimiser = torch.optim.AdamW(network.train().parameters(), weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps)
     for step, batch in enumerate(torch.multinomial(odds, steps * BATCH, replacement=True).split(BATCH)):

@@ -16,8 +16,9 @@ from repair.errors import InputError, naming
 from repair.gaps.classifier import WEIGHTS, load_classifier
 from repair.gaps.pieces import Pieces
 from repair.imaging.files import read_mask, read_scan
-from repair.imaging.masks import check_in_air, mask_on_grid
+from repair.imaging.masks import check_in_air, mask_on_grid, on_own_scan
 from repair.progress import Listener, Steps
+from repair.replacing import replacing
 from repair.segment.catalog import BUILT_IN_FOLDER
 from repair.segment.hardware import choose_hardware
 from repair.train import classifier, gap_samples
@@ -77,9 +78,8 @@ def train(
     with steps.step("decisions"):
         decisions = classifier.joined(_decisions(cases))
     if not (work / "samples.npz").exists():
-        with steps.step("prepare") as advance:
-            np.savez(work / "new.npz", *_prepare(labelled, work / "raw", plan, advance))
-            (work / "new.npz").replace(work / "samples.npz")
+        with steps.step("prepare") as advance, replacing(work / "samples.npz") as path, path.open("wb") as file:
+            np.savez(file, *_prepare(labelled, work / "raw", plan, advance))
     with steps.step("links"), np.load(work / "samples.npz") as saved:
         _fit_classifier((saved["arr_0"], saved["arr_1"]), decisions, output / WEIGHTS.name)
     with steps.step("network"):
@@ -111,8 +111,7 @@ def _decisions(cases: Pairs) -> Iterator[classifier.Samples]:
             case = read_inputs(folder)
             if any(link.decision for link in case.links):
                 ct = read_scan(scan).ct
-                if not case.initial.oriented(ct.affine).same_grid(ct):
-                    raise InputError("the case was not made from the scan of its name: their grids differ")
+                on_own_scan(case.initial, ct, "the scan of its name")
                 yield classifier.decided(ct, case)
 
 
