@@ -27,11 +27,10 @@ class GapReview(ScriptedLoadableModule):
 
 
 class GapReviewWidget(module.PanelWidget):
-    def setup(self) -> None:
+    def makePanel(self) -> module.Panel:
         from GapReviewLib.panel import ReviewPanel
 
-        super().setup()
-        self.panel = ReviewPanel(self.layout)
+        return ReviewPanel(self.layout)
 
 
 class GapReviewTest(ScriptedLoadableModuleTest):

@@ -13,7 +13,7 @@ Failed = Callable[[str], None]
 EXPECTED = (InputError, OSError, MemoryError)
 
 
-def explain(error: BaseException) -> str:
+def explain(error: BaseException | str) -> str:
     """The cause, as a sentence."""
     text = "there is not enough memory" if isinstance(error, MemoryError) else str(error)
     return text[:1].upper() + text[1:] + "." * (not text.endswith("."))
@@ -42,6 +42,10 @@ class Background:
         self._jobs.clear()
         self._timer.stop()
 
+    def close(self) -> None:
+        self.forget()
+        self._pool.shutdown(wait=False)
+
     def _poll(self) -> None:
         # Slicer's event loop keeps Python's lock, so the thread advances only while this waits.
         if not wait([self._jobs[0][0]], timeout=0.01).done:
@@ -61,10 +65,10 @@ class Deferred:
     """Starts a job once requests for it have paused and `background` is free."""
 
     def __init__(self, start: Callable[[], None], background: Background, pauseMs: int) -> None:
-        self._timer = qt.QTimer()
+        self._start, self._timer = start, qt.QTimer()
         self._timer.setSingleShot(True)
         self._timer.setInterval(pauseMs)
-        self._timer.connect("timeout()", lambda: self.request() if background.busy else start())
+        self._timer.connect("timeout()", lambda: self.request() if background.busy else self._start())
 
     @property
     def due(self) -> bool:
@@ -73,5 +77,7 @@ class Deferred:
     def request(self) -> None:
         self._timer.start()
 
-    def cancel(self) -> None:
+    def close(self) -> None:
+        """Qt holds the timer's slot out of the collector's sight, and through it all that the job refers to."""
         self._timer.stop()
+        self._start = lambda: None

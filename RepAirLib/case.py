@@ -127,14 +127,14 @@ class SceneCase:
         """Leave the folder complete. The nodes must still be in the scene."""
         self.listeners.clear()
         behind = self.busy or bool(self.trouble)
-        self._background.forget()
+        self._background.close()
         try:
             self.refresh()
             if behind or self._mask.due:
                 self.store.save(tree_file(self.store.tree()))
         finally:
-            self._surfaces.cancel()
-            self._mask.cancel()
+            self._surfaces.close()
+            self._mask.close()
 
     def _locateScan(self) -> None:
         loaded = volumeOf(self.volumeNode)

@@ -16,7 +16,7 @@ from repair.review.store import Files, Store
 from RepAirLib import settings
 from RepAirLib.background import EXPECTED, Background, Failed, explain
 from RepAirLib.case import SEGMENTATION, VOLUME, SceneCase, scanOf
-from RepAirLib.nodes import SCENE_FORMAT, affineOf, fingerprint, unpack, volumeOf
+from RepAirLib.nodes import SCENE_FORMAT, acquiredAffine, fingerprint, unpack, volumeOf
 
 NODE_CLASS, KIND = "vtkMRMLScriptedModuleNode", "RepAirCase"
 Opened = Callable[[SceneCase], None]
@@ -51,7 +51,8 @@ class SceneCases:
         self._background = Background()
         scene = slicer.mrmlScene
         scene.AddObserver(scene.StartCloseEvent, lambda caller, event: self.closeAll())
-        scene.AddObserver(scene.NodeAboutToBeRemovedEvent, self._beforeRemoval)
+        # Ahead of the subject hierarchy, which empties a segmentation that is about to go.
+        scene.AddObserver(scene.NodeAboutToBeRemovedEvent, self._beforeRemoval, 1.0)
 
     def openFolder(self, folder: Path, volumeNode: slicer.vtkMRMLVolumeNode, done: Opened, failed: Failed) -> None:
         """Bring a case into the scene, on its CT. One that is there already is not brought in twice."""
@@ -61,12 +62,13 @@ class SceneCases:
                 return
 
         def add(store: Store) -> None:
-            scanOf(store, volumeOf(volumeNode), affineOf(volumeNode))  # refuses another scan
+            affine = acquiredAffine(volumeNode)
+            scanOf(store, volumeOf(volumeNode), affine)  # refuses another scan
             node = slicer.vtkMRMLScriptedModuleNode()
             node.SetAttribute("ModuleName", KIND)
             node.SetParameter("format", str(SCENE_FORMAT))
             node.SetParameter("folder", str(store.folder))
-            node.SetParameter("scanAffine", json.dumps(affineOf(volumeNode).tolist()))
+            node.SetParameter("scanAffine", json.dumps(affine.tolist()))
             slicer.mrmlScene.AddNode(node)
             node.SetNodeReferenceID(VOLUME, volumeNode.GetID())
             done(self._attach(node, store))

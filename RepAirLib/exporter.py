@@ -68,8 +68,8 @@ class Exporter:
         try:
             if not installer.ready():
                 raise InputError("the engine is not installed")
-            command = ["repair", *arguments(), "--progress", "json"]
+            command = arguments()
         except InputError as error:
             failed(explain(error))
             return
-        self.worker.start(settings.enginePython(), command, lambda event: done(), failed)
+        self.worker.startEngine(settings.enginePython(), command, lambda event: done(), failed)

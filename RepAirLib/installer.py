@@ -19,6 +19,8 @@ from RepAirLib.background import EXPECTED, Failed, explain
 from RepAirLib.worker import ROOT, Event, Worker
 
 OTHER_PYTHON = "Or name another Python that has the engine, under Engine."
+# Only DICOM SEG needs these. Slicer 5.12 bundles them, and 5.10 depends on a pydicom that highdicom refuses.
+_NEVER_INSTALLED = ("highdicom", "pydicom")
 
 
 def missingRequirements() -> list[Requirement]:
@@ -27,7 +29,8 @@ def missingRequirements() -> list[Requirement]:
     return [
         requirement
         for requirement in map(Requirement, project["dependencies"])
-        if not (version := _installed(requirement.name)) or not requirement.specifier.contains(version, True)
+        if requirement.name not in _NEVER_INSTALLED
+        and not ((version := _installed(requirement.name)) and requirement.specifier.contains(version, True))
     ]
 
 
@@ -43,14 +46,13 @@ def install(worker: Worker, done: Callable[[], None], failed: Failed, progress: 
         names = ", ".join(requirement.name for requirement in missing)
         if not slicer.util.confirmOkCancelDisplay(
             f"RepAir needs these Python packages: {names}.\n\nDownload and install them into Slicer now? "
-            "With PyTorch this is up to 3 GB and takes some minutes. No package that is already installed will change."
+            "With PyTorch this is up to 3 GB and takes some minutes. No installed package but pip will change."
         ):
             raise InputError(f"nothing was installed. Press Apply to be asked again. {OTHER_PYTHON}")
-        constraints = Path(slicer.app.temporaryPath) / "RepAir-constraints.txt"
-        constraints.write_text("\n".join(_pins()), encoding="utf-8")
         if torch := next((requirement for requirement in missing if requirement.name == "torch"), None):
             progress({"event": "output", "text": "Installing PyTorch; the Python console shows its progress"})
-            _installTorch(torch, constraints)
+            _installTorch(torch, _pinned())
+        constraints = _pinned()
     except EXPECTED as error:
         failed(explain(error))
         return
@@ -116,9 +118,12 @@ def _constrained(constraints: Path) -> Iterator[None]:
             os.environ["PIP_CONSTRAINT"] = before
 
 
-def _pins() -> list[str]:
-    names = {distribution.name for distribution in importlib.metadata.distributions() if distribution.name}
-    return [f"{name}=={_installed(name)}" for name in sorted(names) if _installed(name)]
+def _pinned() -> Path:
+    """A constraints file of all that is installed now. The PyTorch extension's installer needs an older pip."""
+    names = {distribution.name for distribution in importlib.metadata.distributions() if distribution.name} - {"pip"}
+    path = Path(slicer.app.temporaryPath) / "RepAir-constraints.txt"
+    path.write_text("\n".join(f"{name}=={_installed(name)}" for name in sorted(names) if _installed(name)), "utf-8")
+    return path
 
 
 def _installed(name: str) -> str | None:

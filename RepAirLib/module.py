@@ -33,9 +33,15 @@ class Panel(Protocol):
 
 
 class PanelWidget(ScriptedLoadableModuleWidget):
-    """Passes Slicer's calls on to `panel`, which a subclass makes in `setup`."""
+    """Passes Slicer's calls on to `panel`, which a subclass makes."""
 
-    panel: Panel
+    makePanel: Callable[[], Panel]
+
+    def setup(self) -> None:
+        super().setup()
+        self.panel = self.makePanel()
+        if getattr(self.parent, "isEntered", False):  # Reload sets a module up anew, but does not enter it again
+            self.enter()
 
     def enter(self) -> None:
         self.panel.enter()

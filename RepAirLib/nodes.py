@@ -24,6 +24,21 @@ def affineOf(volumeNode: slicer.vtkMRMLVolumeNode) -> np.ndarray:
     return slicer.util.arrayFromVTKMatrix(matrix)
 
 
+def acquiredAffine(volumeNode: slicer.vtkMRMLVolumeNode) -> np.ndarray:
+    """Slicer's DICOM loader stacks tilted or uneven slices squarely, under a transform that puts each in its place."""
+    square, parent = volumeOf(volumeNode), volumeNode.GetParentTransformNode()
+    if parent is None or "acquisition transform" not in parent.GetName():
+        return square.affine
+    slices, rows, columns = square.shape
+    indices = np.array(list(np.ndindex(slices, 2, 2))) * [1, rows - 1, columns - 1]
+    places = _through(parent.GetTransformToParent(), square.to_ras(indices))
+    fit = np.linalg.lstsq(np.column_stack([indices[:, ::-1], np.ones(len(indices))]), places)[0]
+    acquired = Volume(square.array, np.vstack([fit.T, [0, 0, 0, 1]]))
+    if (error := np.abs(acquired.to_ras(indices) - places).max()) > 0.25 * square.spacing[0]:
+        raise InputError(f"slices are missing or unevenly spaced: one lies {error:.2f} mm from its place in the stack")
+    return square.affine if acquired.same_grid(square) else acquired.affine
+
+
 def volumeOf(volumeNode: slicer.vtkMRMLVolumeNode) -> Volume:
     """A view of the node's voxels, in its own coordinates: a parent transform is left out."""
     image = volumeNode.GetImageData()
@@ -131,8 +146,13 @@ def betweenWorldAnd(node: slicer.vtkMRMLTransformableNode, points: np.ndarray, t
     parent = node.GetParentTransformNode()
     if parent is None:
         return points
-    transform, before, after = vtk.vtkGeneralTransform(), vtk.vtkPoints(), vtk.vtkPoints()
+    transform = vtk.vtkGeneralTransform()
     slicer.vtkMRMLTransformNode.GetTransformBetweenNodes(*((parent, None) if toWorld else (None, parent)), transform)
+    return _through(transform, points)
+
+
+def _through(transform: vtk.vtkAbstractTransform, points: np.ndarray) -> np.ndarray:
+    before, after = vtk.vtkPoints(), vtk.vtkPoints()
     before.SetData(numpy_support.numpy_to_vtk(np.array(points, float), deep=True))
     transform.TransformPoints(before, after)
     return numpy_support.vtk_to_numpy(after.GetData()).astype(float)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import qt
@@ -25,6 +26,10 @@ def casesHome() -> Path:
     """By default not under Documents, which is often copied to a cloud."""
     local = qt.QStandardPaths.writableLocation(qt.QStandardPaths.GenericDataLocation)
     return Path(read(CASES) or Path(local) / "RepAir" / "cases").expanduser().absolute()
+
+
+def newScratch() -> Path:
+    return Path(tempfile.mkdtemp(prefix="RepAir-", dir=slicer.app.temporaryPath))
 
 
 def slicersPython() -> Python:

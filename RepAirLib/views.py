@@ -11,7 +11,7 @@ import vtk
 from RepAirLib.nodes import transformed
 
 LUNG_WINDOW = (1500, -600)
-_DRAG_PIXELS = 4
+PICK_PIXELS, _DRAG_PIXELS = 14, 4
 
 
 def showScan(volumeNode: slicer.vtkMRMLVolumeNode, fit: bool = False) -> None:
@@ -110,6 +110,12 @@ class Click:
         """Each point's distance in pixels, and its depth: millimetres off the slice, or the order from the camera."""
         projected = self.toPixels(points)
         return np.linalg.norm(projected[:, :2] - self.pixel, axis=1), projected[:, 2]
+
+    def foremost(self, points: np.ndarray, slackPixels: int) -> int | None:
+        """Of the points that are about as near the pointer as any, the one nearest the camera."""
+        pixels, depths = self.offsets(points)
+        near = pixels <= min(pixels.min() + slackPixels, PICK_PIXELS)
+        return int(np.where(near, depths, np.inf).argmin()) if near.any() else None
 
 
 class Clicks:

@@ -94,6 +94,11 @@ def nodeSelector(nodeClass: str, changed: Action, none: str = "") -> "slicer.qMR
     selector.noneEnabled = bool(none)
     if none:
         selector.noneDisplay = none
+        # Left alone, the box would pick the removed node's neighbour.
+        selector.connect(
+            "nodeAboutToBeRemoved(vtkMRMLNode*)",
+            lambda node: selector.setCurrentNode(None) if node is selector.currentNode() else None,
+        )
     if nodeClass == NODE_CLASS:
         selector.showHidden = True
         selector.addAttribute(nodeClass, "ModuleName", KIND)

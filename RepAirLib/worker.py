@@ -14,10 +14,11 @@ from typing import Any
 
 import qt
 
-from RepAirLib.background import Failed
+from RepAirLib.background import Failed, explain
 
 ROOT = Path(__file__).parents[1]
 _KILLED_UNDER_A_SHELL = 137
+_LAUNCHERS_WORD = "exit abnormally"  # Slicer's launcher says this of a child that was killed, and exits with 1
 Event = dict[str, Any]
 
 
@@ -42,6 +43,16 @@ class Worker:
     @property
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
+
+    def startEngine(
+        self,
+        python: Python,
+        arguments: Sequence[str],
+        done: Callable[[Event], None],
+        failed: Failed,
+        progress: Callable[[Event], None] = lambda event: None,
+    ) -> None:
+        self.start(python, ["repair", *arguments, "--progress", "json"], done, failed, progress)
 
     def start(
         self,
@@ -116,8 +127,13 @@ class Worker:
 
     def _cause(self, status: int) -> str:
         if message := self._result.get("message"):
-            return f"{message[:1].upper()}{message[1:]}."
-        if status < 0 or status == _KILLED_UNDER_A_SHELL or not self._lastLines:
+            return explain(message)
+        if (
+            status < 0
+            or status == _KILLED_UNDER_A_SHELL
+            or not self._lastLines
+            or _LAUNCHERS_WORD in self._lastLines[-1]
+        ):
             return f"The worker was killed (status {status}), most often because memory ran out."
         return "\n".join([f"The worker failed (status {status}). Its last words were:", *self._lastLines])
 

@@ -28,11 +28,10 @@ class RepAirSegment(ScriptedLoadableModule):
 
 
 class RepAirSegmentWidget(module.PanelWidget):
-    def setup(self) -> None:
+    def makePanel(self) -> module.Panel:
         from RepAirSegmentLib.panel import SegmentPanel
 
-        super().setup()
-        self.panel = SegmentPanel(self.layout)
+        return SegmentPanel(self.layout)
 
 
 class RepAirSegmentTest(ScriptedLoadableModuleTest):

@@ -155,6 +155,8 @@ class TestInstaller:
             ("kind", 1, "bundled"),
             ("greedy", 1, "bundled>=2"),
             ("torch", 9, ""),
+            ("torch", 10, ""),
+            ("picky", 1, "torch>=10"),
         ):
             info = tmp_path / "wheel" / name / str(version) / f"{name}-{version}.dist-info"
             info.mkdir(parents=True)
@@ -187,6 +189,14 @@ class TestInstaller:
         assert packages == ["bundled-1", "kind-1"]
         assert "Slicer has bundled 1" in installing("bundled>=2")[0]
 
+    def test_it_neither_needs_a_newer_pydicom_nor_holds_pip_back(self, installing):
+        assert installing("kind", "pydicom>=3", "highdicom") == ("installed", ["bundled-1", "kind-1"])
+        (Path(sys.path[0]) / "pip-26.1.dist-info").mkdir()
+        (Path(sys.path[0]) / "pip-26.1.dist-info" / "METADATA").write_text("Name: pip\nVersion: 26.1\n")
+        installing("greedy")
+        pins = (Path(slicer.app.temporaryPath) / "RepAir-constraints.txt").read_text().split()
+        assert "kind==1" in pins and not any(pin.startswith("pip=") for pin in pins)
+
     def test_torch_comes_from_the_pytorch_extension_under_the_same_constraints(self, installing, monkeypatch):
         assert "PyTorch extension" in installing("torch>=2.6")[0]
         wanted, before = ["greedy"], os.environ.get("PIP_CONSTRAINT")
@@ -202,5 +212,8 @@ class TestInstaller:
         monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
         assert "bundled==1" in installing("torch>=2.6")[0]
         wanted.clear()
-        assert installing("torch>=2.6") == ("installed", ["bundled-1", "torch-9"])
+        wanted.append("torch==9")  # the build that suits the driver, which pip must then leave alone
+        said, packages = installing("torch>=2.6", "picky")
+        assert "torch==9" in said and packages == ["bundled-1", "torch-9"]
+        assert installing("torch>=2.6", "kind") == ("installed", ["bundled-1", "kind-1", "torch-9"])
         assert os.environ.get("PIP_CONSTRAINT") == before

@@ -1,13 +1,17 @@
+import gc
 import os
 import signal
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
 import pytest
 import slicer
+import vtk
 from scipy.spatial.transform import Rotation
+from vtk.util.numpy_support import numpy_to_vtk
 
 from repair.case import read_case
 
@@ -27,7 +31,8 @@ def launcher(user, panel, tmp_path):
     def use(before=""):
         program = tmp_path / "an env" / "bin" / "python"
         program.parent.mkdir(parents=True, exist_ok=True)
-        program.write_text(f'#!/bin/bash\n{before}\n"{sys.executable}" "$@" &\nwait $!\n')
+        ending = 'wait $!; s=$?; if [ $s -gt 128 ]; then echo "error: [python] exit abnormally"; exit 1; fi; exit $s'
+        program.write_text(f'#!/bin/bash\n{before}\n"{sys.executable}" "$@" &\n{ending}\n')
         program.chmod(0o755)
         user.click(panel.options.box)
         user.type(panel.options.python, f'"{program.parents[1]}"')
@@ -105,6 +110,66 @@ def test_an_existing_segmentation_is_repaired_where_its_transform_puts_it(user, 
     assert "1 airway" in panel.links.text, panel.message.label.text
     assert np.array_equal(read_case(panel.case.store.folder).initial.array, cut((2, 0.3, 0.8)).array)
     assert panel.case.segments.node.GetTransformNodeID() == volume.GetTransformNodeID()
+
+
+def under_acquisition_transform(user, ct, shifts):
+    """A volume as Slicer's DICOM loader leaves it, when each slice belongs `shifts` from its place in the stack."""
+    volume = slicer.util.addVolumeFromArray(ct.array, ct.affine, "CT")
+    grid, field, directions = vtk.vtkImageData(), slicer.vtkOrientedGridTransform(), vtk.vtkMatrix4x4()
+    grid.SetOrigin(volume.GetOrigin())
+    grid.SetDimensions(2, 2, ct.shape[0])
+    grid.SetSpacing(ct.spacing[::-1] * [ct.shape[2], ct.shape[1], 1])
+    grid.GetPointData().SetScalars(numpy_to_vtk(np.repeat(shifts, 4, axis=0), deep=True))
+    volume.GetIJKToRASDirectionMatrix(directions)
+    field.SetGridDirectionMatrix(directions)
+    field.SetDisplacementGridData(grid)
+    transform = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLGridTransformNode", "CT acquisition transform")
+    transform.SetAndObserveTransformToParent(field)
+    volume.SetAndObserveTransformNodeID(transform.GetID())
+    return user.select_module("RepAirSegment")
+
+
+def test_a_tilted_gantry_is_measured_where_its_slices_lie(user, phantom, cut):
+    shifts = np.outer(np.arange(phantom.ct.shape[0]), [0, 0.2, 0])
+    panel = under_acquisition_transform(user, phantom.ct, shifts)
+    volume, square = panel.volume.currentNode(), slicer.util.addVolumeFromArray(phantom.ct.array, phantom.ct.affine)
+    add_segmentation(cut((2, 0.3, 0.8)), square).SetAndObserveTransformNodeID(volume.GetTransformNodeID())
+    user.choose(panel.start, "Other tool")
+    apply(user, panel)
+    assert panel.case, panel.message.label.text
+    airways = read_case(panel.case.store.folder).airways
+    assert np.allclose(airways.affine[:3, 2] - phantom.ct.affine[:3, 2], [0, 0.2, 0], atol=1e-4)
+    assert np.allclose(panel.case.toWorld(panel.case.review.lines.points), panel.case.review.lines.points, atol=0.01)
+    shown = slicer.util.arrayFromSegmentBinaryLabelmap(panel.case.segments.node, "RepAirAirway", volume)
+    assert np.array_equal(shown > 0, airways.array)
+
+
+def test_a_series_with_a_missing_slice_is_refused(user, phantom):
+    slices = np.arange(phantom.ct.shape[0])
+    panel = under_acquisition_transform(user, phantom.ct, np.outer((slices > 100) - slices / slices.max(), [0, 0, 1]))
+    apply(user, panel)
+    assert "missing or unevenly spaced" in panel.message.label.text
+
+
+def test_a_removed_segmentation_leaves_nothing_behind_and_no_other_takes_its_place(user, panel, phantom, cut):
+    repair_existing(user, panel, cut((2, 0.3, 0.8)))
+    user.wait(lambda: not panel.case.busy)
+    source, case = panel.start.currentNode(), weakref.ref(panel.case)
+    panel.start.setCurrentNode(panel.case.segments.node)
+    slicer.mrmlScene.RemoveNode(panel.case.segments.node)
+    user.wait()
+    gc.collect()
+    assert slicer.util.getNodesByClass("vtkMRMLSegmentationNode") == [source]
+    assert panel.start.currentNode() is None
+    assert case() is None
+
+
+def test_a_reloaded_module_takes_up_the_scenes_case(user, panel, cut):
+    repair_existing(user, panel, cut((2, 0.3, 0.8)))
+    user.select_module("GapReview")
+    reloaded = user.reload_module()
+    user.wait(lambda: reloaded.case, seconds=20)
+    assert reloaded.selected is not None
 
 
 def test_a_second_run_leaves_a_reviewed_case_alone_and_the_review_is_offered_again(user, panel, phantom, cut):

@@ -25,11 +25,10 @@ class TreeTopology(ScriptedLoadableModule):
 
 
 class TreeTopologyWidget(module.PanelWidget):
-    def setup(self) -> None:
+    def makePanel(self) -> module.Panel:
         from TreeTopologyLib.panel import TopologyPanel
 
-        super().setup()
-        self.panel = TopologyPanel(self.layout)
+        return TopologyPanel(self.layout)
 
 
 class TreeTopologyTest(ScriptedLoadableModuleTest):

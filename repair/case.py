@@ -8,16 +8,16 @@ import shutil
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from repair.analysis.results import Analysis, parse_analysis
+from repair.analysis.results import SUMMARY_FILES, Analysis, Summary, parse_analysis, parse_summary
 from repair.errors import InputError
 from repair.gaps.edits import Edits
 from repair.gaps.link import DECISIONS, LABELS, Link
@@ -27,6 +27,7 @@ from repair.imaging.volume import Volume
 from repair.tree.corrections import Correction
 from repair.tree.ct_measures import CtMeasures
 
+Parsed = TypeVar("Parsed")
 FORMAT = 1
 MAX_LINK_RADIUS_MM = 25
 OPTIONAL = ("edits.json", "corrections.json", "ct.json", "boundary.npz")
@@ -89,16 +90,24 @@ def read_inputs(folder: Path) -> Case:
     return Case(initial, initial, links, root, provenance, warnings, *optional)
 
 
-def read_results(folder: Path) -> dict[str, bytes]:
+def read_results(folder: Path, names: Iterable[str] = ANALYSIS) -> dict[str, bytes]:
     """The analysis's files, but for the segmentation."""
-    return {name: (folder / name).read_bytes() for name in ANALYSIS if not name.endswith(".nrrd")}
+    return {name: (folder / name).read_bytes() for name in names if not name.endswith(".nrrd")}
 
 
 def read_analysis(folder: Path) -> Analysis | None:
     """`None` if the case has none, as after a decision in Slicer."""
+    return _parsed(parse_analysis, folder, ANALYSIS)
+
+
+def read_summary(folder: Path) -> Summary | None:
+    return _parsed(parse_summary, folder, SUMMARY_FILES)
+
+
+def _parsed(parse: Callable[[Mapping[str, bytes]], Parsed], folder: Path, names: Iterable[str]) -> Parsed | None:
     finish_update(folder)
     try:
-        return parse_analysis(read_results(folder))
+        return parse(read_results(folder, names))
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError, IndexError) as error:
@@ -207,11 +216,11 @@ def is_case(folder: Path) -> bool:
     return (folder / "case.json").exists()
 
 
-def is_reviewed(folder: Path) -> bool:
-    """Whether the case holds any decision, edit or correction."""
+def is_reviewed(folder: Path, links: list[Link] | None = None) -> bool:
+    """Whether the case holds any decision, edit or correction. `links` are its own, if they are at hand."""
     finish_update(folder)
     edited = (folder / "edits.json").exists() or bool(read_corrections(folder))
-    return edited or any(link.decision for link in read_links(folder))
+    return edited or any(link.decision for link in links or read_links(folder))
 
 
 def is_empty(folder: Path) -> bool:

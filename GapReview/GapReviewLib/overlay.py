@@ -14,7 +14,6 @@ from RepAirLib.drawing import Shape, joined, tubes
 _CLEARANCE_MM = 0.7
 _SELECTED_CLEARANCE_MM = 1.6  # outside the airway's wall, so that it hides none of the evidence
 _COLOURS = {**colours.CLASSES, **colours.DECISIONS}
-_PICK_PIXELS = 14
 _OFF_SLICE_MM = 3
 
 
@@ -104,7 +103,7 @@ class Overlay:
         pixels, depths = click.offsets(world)
         # How large the sleeve looks there.
         looks = np.max([np.abs(click.offsets(world + reach[:, None] * axis)[0] - pixels) for axis in np.eye(3)], axis=0)
-        hit = pixels < np.maximum(1.2 * looks, _PICK_PIXELS)
+        hit = pixels < np.maximum(1.2 * looks, views.PICK_PIXELS)
         if click.point is not None:
             hit &= np.abs(depths) < reach + _OFF_SLICE_MM
         return self._links[owners[np.where(hit, pixels, np.inf).argmin()]] if hit.any() else None
@@ -114,9 +113,8 @@ class Overlay:
         if click.point is not None:
             return self._case.fromWorld(click.point[None])[0]
         points = self._case.review.assembler.pieces.voxels.points
-        pixels, depths = click.offsets(self._case.toWorld(points))
-        near = pixels <= min(pixels.min() + 4, _PICK_PIXELS)
-        return points[np.where(near, depths, np.inf).argmin()] if near.any() else None
+        found = click.foremost(self._case.toWorld(points), 4)
+        return None if found is None else points[found]
 
     def _where(self) -> tuple[bytes, str | None]:
         return self._case.segments.placement.tobytes(), self._case.volumeNode.GetTransformNodeID()

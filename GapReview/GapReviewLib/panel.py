@@ -39,7 +39,6 @@ class ReviewPanel:
         self.title.setStyleSheet("QLabel { font-weight: bold; }")
         self.message, self.trouble, self.evidence = widgets.Message(), widgets.Message(), Evidence()
         self.exporter = Exporter(self.message)
-        self.message.keepRoom(2)  # so that the table does not jump under the pointer
         self.accept = self._keys.button("Accept", ["A"], functools.partial(self._decide, "accepted"))
         self.reject = self._keys.button("Reject", ["R"], functools.partial(self._decide, "rejected"))
         self.previous = self._keys.button("Back", ["P"], functools.partial(self._move, -1), repeats=True)
@@ -79,6 +78,7 @@ class ReviewPanel:
         layout.addLayout(widgets.row(self.accept, self.reject))
         layout.addLayout(widgets.row(self.previous, self.next, self.undo, self.redo, self.hide))
         layout.addWidget(self.message.label)
+        self.message.keepRoom(2)  # so that the table does not jump under the pointer
         layout.addWidget(self.tabs, 1)
         cases.sceneCases().closing.append(self._onCaseClosing)
         self._refresh()

@@ -42,9 +42,7 @@ class Options:
         self._answered = False
         if installer.ready():
             self._showDevices("Automatic (checking…)", {})
-            self.worker.start(
-                settings.enginePython(), ["repair", "info", "--progress", "json"], self._onInfo, self._onFailure
-            )
+            self.worker.startEngine(settings.enginePython(), ["info"], self._onInfo, self._onFailure)
         else:
             self.worker.stop()
             self._showDevices("Automatic (known once the engine is installed)", {})

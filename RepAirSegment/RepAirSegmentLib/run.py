@@ -2,7 +2,6 @@
 
 import functools
 import shutil
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,10 +10,11 @@ import slicer
 
 from repair.imaging.files import write_volume
 from repair.imaging.limits import check_ct, check_size
+from repair.imaging.volume import Volume
 from RepAirLib import cases, installer, settings
 from RepAirLib.background import EXPECTED, Background, Failed, explain
 from RepAirLib.case import SceneCase
-from RepAirLib.nodes import merged, segmentLayers, volumeOf
+from RepAirLib.nodes import acquiredAffine, merged, segmentLayers, volumeOf
 from RepAirLib.worker import Event, Worker
 
 # What each step is called, and its stretch of the progress bar.
@@ -86,12 +86,12 @@ class Run:
         """Only voxels and geometry go to the worker."""
         self._onEvent({"step": "copy", "fraction": 0})
         try:
-            ct = volumeOf(request.volumeNode)
+            ct, affine = volumeOf(request.volumeNode), acquiredAffine(request.volumeNode)
             check_size(ct.shape[::-1])
             layers = request.segmentationNode and segmentLayers(
                 request.segmentationNode, request.segmentIds, request.volumeNode
             )
-            scratch = Path(tempfile.mkdtemp(prefix="RepAir-", dir=slicer.app.temporaryPath))
+            scratch = settings.newScratch()
             self._leftovers.append(scratch)
             folder = request.folder or cases.newFolder(request.volumeNode)
             self._leftovers += [] if request.folder else [folder]
@@ -103,10 +103,11 @@ class Run:
 
         def write() -> None:
             check_ct(ct)
-            write_volume(ct, scratch / "ct.nii")
+            write_volume(Volume(ct.array, affine), scratch / "ct.nii")
             if layers:
                 labels = merged(layers)
-                write_volume(labels.with_array(labels.array > 0).resampled_like(ct), scratch / "mask.nii.gz")
+                mask = labels.with_array(labels.array > 0).resampled_like(ct)
+                write_volume(Volume(mask.array, affine), scratch / "mask.nii.gz")
 
         def written() -> None:
             self._leftovers = [scratch]
@@ -115,8 +116,7 @@ class Run:
         self._background.run(write, lambda nothing: self._engine(arguments, written), self.stop)
 
     def _engine(self, arguments: list[str], done: Callable[[], None]) -> None:
-        command = ["repair", *arguments, "--progress", "json"]
-        self.worker.start(settings.enginePython(), command, lambda event: done(), self.stop, self._onEvent)
+        self.worker.startEngine(settings.enginePython(), arguments, lambda event: done(), self.stop, self._onEvent)
 
     def _onEvent(self, event: Event) -> None:
         if "step" in event:

@@ -91,16 +91,27 @@ class Application:
         if self.current:
             self.panels[self.current][0].exit()
         if name not in self.panels:
-            page, scroll = QtWidgets.QWidget(), QtWidgets.QScrollArea(widgetResizable=True)
-            QtWidgets.QVBoxLayout(page)
-            scroll.setWidget(page)
-            self.stack.addWidget(scroll)
-            self.panels[name] = getattr(sys.modules[name], f"{name}Widget")(facade.wrap(page)), scroll
-            self.panels[name][0].setup()
+            self._set_up(name, entered=False)
         self.current = name
         self.stack.setCurrentWidget(self.panels[name][1])
         self.panels[name][0].enter()
         return self.panels[name][0].panel
+
+    def reload_module(self):
+        """As Slicer does it, with no call to `enter`."""
+        self.panels[self.current][0].cleanup()
+        self._set_up(self.current, entered=True)
+        self.stack.setCurrentWidget(self.panels[self.current][1])
+        return self.panels[self.current][0].panel
+
+    def _set_up(self, name, entered):
+        page, scroll = standins.qSlicerScriptedLoadableModuleWidget(), QtWidgets.QScrollArea(widgetResizable=True)
+        page.entered = entered
+        QtWidgets.QVBoxLayout(page)
+        scroll.setWidget(page)
+        self.stack.addWidget(scroll)
+        self.panels[name] = getattr(sys.modules[name], f"{name}Widget")(facade.wrap(page)), scroll
+        self.panels[name][0].setup()
 
     def take_problems(self):
         said = re.findall(r"^(?:ERROR|Warning|Generic Warning): .*\n.*", self.output.GetOutput(), re.MULTILINE)
@@ -160,4 +171,12 @@ def _start_scene(home):
         colours.SetSingletonTag(f"File{name}.txt")
         colours.SetSaveWithScene(False)
         scene.AddNode(colours)
+    scene.AddObserver(scene.NodeAboutToBeRemovedEvent, _empty_a_leaving_segmentation)
     return logic
+
+
+@vtk.calldata_type(vtk.VTK_OBJECT)
+def _empty_a_leaving_segmentation(scene, event, node):
+    """As the subject hierarchy's plugin for segmentations does."""
+    if node.IsA("vtkMRMLSegmentationNode") and not scene.IsClosing():
+        node.GetSegmentation().RemoveAllSegments()

@@ -29,7 +29,7 @@ class ctkCollapsibleButton(QtWidgets.QGroupBox):
 
 
 class qMRMLNodeComboBox(QtWidgets.QWidget):
-    currentNodeChanged = QtCore.Signal(object)
+    currentNodeChanged, nodeAboutToBeRemoved = QtCore.Signal(object), QtCore.Signal(object)
     nodeTypes = _stored("QStringList", "nodeTypes", [])
     noneDisplay = _stored(str, "noneDisplay", "None")
     noneEnabled, showHidden = _stored(bool, "noneEnabled", False), _stored(bool, "showHidden", False)
@@ -53,7 +53,13 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
         self._scene = scene
         for event in (scene.NodeAddedEvent, scene.NodeRemovedEvent, scene.EndBatchProcessEvent):
             scene.AddObserver(event, lambda caller, event: self.refresh())
+        scene.AddObserver(scene.NodeAboutToBeRemovedEvent, self._before_removal)
         self.refresh()
+
+    @vtk.calldata_type(vtk.VTK_OBJECT)
+    def _before_removal(self, scene, event, node):
+        if node in self.nodes:
+            self.nodeAboutToBeRemoved.emit(node)
 
     def currentNode(self):
         return self._current
@@ -77,11 +83,17 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
         ]
         self.box.clear()
         self.box.addItems([node.GetName() if node else self.noneDisplay for node in self.nodes])
-        self.setCurrentNode(self._current)
+        gone = self._current is not None and self._current not in self.nodes
+        self.setCurrentNode(next(reversed(self.nodes), None) if gone else self._current)
 
     def paintEvent(self, event):
         for index, node in enumerate(self.nodes):
             self.box.setItemText(index, node.GetName() if node else self.noneDisplay)
+
+
+class qSlicerScriptedLoadableModuleWidget(QtWidgets.QWidget):
+    entered = False
+    isEntered = QtCore.Property(bool, lambda self: self.entered)
 
 
 class qMRMLUtils(QtCore.QObject):

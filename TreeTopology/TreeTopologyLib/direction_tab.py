@@ -7,7 +7,7 @@ from repair.analysis.results import Analysis
 from repair.gaps.curves import unit
 from repair.imaging.surface import Surface
 from repair.report import plots
-from repair.topology.bars import complexity_map, direction, sweep
+from repair.topology.bars import direction, sweep
 from RepAirLib import widgets
 from TreeTopologyLib.stage import PLAIN, Stage, asBytes
 from TreeTopologyLib.tab import Tab
@@ -59,7 +59,7 @@ class DirectionTab(Tab):
         )
         self.addPlot(
             "complexity-map",
-            lambda pen: plots.complexity_plot(pen, self._map, self._way()),
+            lambda pen: plots.complexity_plot(pen, self.analysis.complexity, self._way()),
             self._turnTo,
             plots.HOW_TO_READ["map"] + " Click one.",
             2,
@@ -67,7 +67,6 @@ class DirectionTab(Tab):
 
     def load(self, analysis: Analysis, stage: Stage) -> None:
         super().load(analysis, stage)
-        self._map = complexity_map(analysis.tree)
         self._sweep()
 
     def activate(self) -> None:

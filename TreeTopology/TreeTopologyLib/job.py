@@ -2,7 +2,6 @@
 
 import functools
 import shutil
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -61,7 +60,7 @@ class Job:
 
     def _begin(self, start: Callable[[Path], None]) -> None:
         def ready() -> None:
-            self._scratch = Path(tempfile.mkdtemp(prefix="RepAir-", dir=slicer.app.temporaryPath))
+            self._scratch = settings.newScratch()
             start(self._scratch)
 
         self.stop()
@@ -134,9 +133,8 @@ class Job:
         self._background.run(write, lambda nothing: ofMask() if "mask.nii.gz" in inputs else ofCase(), self.stop)
 
     def _engine(self, arguments: list[str], done: Callable[[Event], None]) -> None:
-        command = ["repair", *arguments, "--progress", "json"]
-        self.worker.start(
-            settings.enginePython(), command, lambda event: self._guarded(functools.partial(done, event)), self.stop
+        self.worker.startEngine(
+            settings.enginePython(), arguments, lambda event: self._guarded(functools.partial(done, event)), self.stop
         )
 
     def _guarded(self, step: Callable[[], None]) -> None:

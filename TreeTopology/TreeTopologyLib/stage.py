@@ -15,7 +15,7 @@ from TreeTopologyLib.subject import Subject
 
 PLAIN = "#D8D4CC"
 _SIDES = 8
-_PICK_PIXELS, _OFF_SLICE_MM = 14, 4
+_OFF_SLICE_MM = 4
 
 
 def asBytes(colour: str) -> np.ndarray:
@@ -122,6 +122,4 @@ class Stage:
         if click.point is not None:
             outside = np.linalg.norm(world - click.point, axis=1) - tree.radii
             return int(outside.argmin()) if outside.min() < _OFF_SLICE_MM else None
-        pixels, depths = click.offsets(world)
-        near = pixels <= min(pixels.min() + 2, _PICK_PIXELS)
-        return int(np.where(near, depths, np.inf).argmin()) if near.any() else None
+        return click.foremost(world, 2)

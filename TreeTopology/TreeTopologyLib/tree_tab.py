@@ -144,10 +144,7 @@ class TreeTab(Tab):
         if scale := _SCALES.get(self.colouring.currentText):
             _, low, high, unit = scale
             width = pen.width - pen.text_width(f"{low}  {high}+{unit}  ") - 16
-            pen.text(16, middle, f"{low}", 1)
-            for place, colour in enumerate(plots.ramp(np.linspace(0, 1, 24)).tolist()):
-                pen.fill((20 + width * place / 24, middle - 6, width / 24 + 0.7, 12), "#" + bytes(colour).hex())
-            pen.text(24 + width, middle, f"{high}+{unit}")
+            plots.ramp_key(pen, (20, middle - 6, width, 12), f"{low}", f"{high}+{unit}")
             return
         for place, name in enumerate(SEGMENTS[:10]):
             left = 4 + place * (pen.width - 14) / 10

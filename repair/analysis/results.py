@@ -4,6 +4,7 @@ import csv
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,10 @@ class Analysis:
     warnings: list[str]
     placement: Placement | None = None
 
+    @cached_property
+    def complexity(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return complexity_map(self.tree)
+
     def about_cavity(self) -> str:
         if self.cavity_surface is None:
             return "There is no cavity barcode: it was turned off, or there was no CT or lobe map to give it a surface."
@@ -44,9 +49,24 @@ class Analysis:
         return f"From the surfaces of the airways and the {self.cavity_surface}, {error}."
 
 
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """What a study of many cases needs of an analysis. It is read from `SUMMARY_FILES` alone."""
+
+    metrics: dict[str, float | None]
+    bars: dict[str, np.ndarray]
+    cavity_surface: str | None
+    encoding: Tree | None
+    missing: list[str]
+    warnings: list[str]
+
+
+SUMMARY_FILES = ("metrics.json", "barcodes.json", "analysis.json")
+
+
 def write_analysis(analysis: Analysis, folder: Path) -> None:
     tree, labelling = analysis.tree, analysis.labelling
-    azimuths, elevations, counts = complexity_map(tree)
+    azimuths, elevations, counts = analysis.complexity
     documents: dict[str, Any] = {
         "centerline.json": {
             "points": tree.points.tolist(),
@@ -90,11 +110,24 @@ def write_analysis(analysis: Analysis, folder: Path) -> None:
     write_csv(rows_of(Branch, analysis.branches), folder / "branches.csv")
 
 
+def parse_summary(files: Mapping[str, bytes]) -> Summary:
+    return _summary(files, json.loads(files["analysis.json"]))
+
+
+def _summary(files: Mapping[str, bytes], rest: Mapping[str, Any]) -> Summary:
+    bars = {
+        name: np.nan_to_num(np.array(own, float).reshape(-1, 2), nan=np.inf)
+        for name, own in json.loads(files["barcodes.json"]).items()
+    }
+    encoding = rest["encoding"] and Tree.from_records(rest["encoding"])
+    metrics = json.loads(files["metrics.json"])
+    return Summary(metrics, bars, rest["cavity_surface"], encoding, rest["missing"], rest["warnings"])
+
+
 def parse_analysis(files: Mapping[str, bytes]) -> Analysis:
     """From the contents of the files that `write_analysis` makes."""
-    line, bars, rest, metrics = (
-        json.loads(files[f"{name}.json"]) for name in ("centerline", "barcodes", "analysis", "metrics")
-    )
+    line, rest, placed = (json.loads(files[f"{name}.json"]) for name in ("centerline", "analysis", "placement"))
+    summary = _summary(files, rest)
     tree = AirwayTree(np.array(line["points"]), np.array(line["parents"]), np.array(line["radius_mm"]))
     labelling = Labelling(
         [line["labels"][start] for start in tree.starts],
@@ -106,30 +139,30 @@ def parse_analysis(files: Mapping[str, bytes]) -> Analysis:
     branches = [Branch(*map(_cell, row)) for row in csv.reader(files["branches.csv"].decode().splitlines()[1:])]
     barcodes = {
         name: Barcode(
-            np.nan_to_num(np.array(bars[name], float).reshape(-1, 2), nan=np.inf),
+            bars,
             np.array(rest["bar_places"][name]).reshape(-1, 3),
             np.array(rest["bar_ends"][name], int).reshape(-1, 2) if name in rest["bar_ends"] else None,
         )
-        for name in bars
+        for name, bars in summary.bars.items()
     }
-    encoding = rest["encoding"] and Tree.from_records(rest["encoding"])
-    placed = json.loads(files["placement.json"])
-    cavity = rest["cavity_surface"], rest["cavity_error_mm"]
     return Analysis(
         tree,
         labelling,
         branches,
-        metrics,
+        summary.metrics,
         barcodes,
-        *cavity,
-        encoding,
-        rest["warnings"],
+        summary.cavity_surface,
+        rest["cavity_error_mm"],
+        summary.encoding,
+        summary.warnings,
         placed and Placement.from_json(placed),
     )
 
 
 def _cell(text: str) -> Any:
-    return text if text[:1].isalpha() else json.loads(text or "null")
+    if not text or text[0].isalpha():
+        return text or None
+    return int(text) if text.lstrip("-").isdecimal() else float(text)
 
 
 def write_segments(grid: Volume, indices: np.ndarray, labels: np.ndarray, path: Path) -> None:

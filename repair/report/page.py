@@ -15,7 +15,6 @@ from repair.report.markup import document, figure, row, table, text
 from repair.report.tree_plot import UNSURE, VIEWS, tree_plot
 from repair.report.wording import MEASURES, NEED_THIN_SLICES, shown
 from repair.review.findings import is_finding, place
-from repair.topology.bars import complexity_map
 from repair.tree.anatomy import NAMES
 
 
@@ -126,7 +125,7 @@ def _barcodes(analysis: Analysis) -> Iterator[str]:
     yield "<h2>Upwards complexity, with the plane sweeping down from the top</h2>"
     yield row(
         barcode("upwards"),
-        figure(partial(plots.complexity_plot, grid=complexity_map(analysis.tree)), 470, 250, plots.HOW_TO_READ["map"]),
+        figure(partial(plots.complexity_plot, grid=analysis.complexity), 470, 250, plots.HOW_TO_READ["map"]),
     )
     yield "<h2>Branch-to-branch proximity</h2>"
     yield row(barcode("proximity"), diagram("proximity"))

@@ -6,7 +6,7 @@ import numpy as np
 
 from repair.atlas.placement import Placement
 from repair.report.axes import Axes
-from repair.report.pen import Pen
+from repair.report.pen import Box, Pen
 from repair.report.wording import MEASURES, shown
 from repair.topology.bars import Barcode
 
@@ -45,6 +45,14 @@ def cluster_colour(number: int) -> str:
 def ramp(shares: np.ndarray) -> np.ndarray:
     """(..., 3) bytes from dark to bright, in a scale that reads the same without colour vision."""
     return np.stack([np.interp(shares, np.linspace(0, 1, 5), channel) for channel in _VIRIDIS.T], -1).astype(np.uint8)
+
+
+def ramp_key(pen: Pen, box: Box, low: str, high: str) -> None:
+    left, top, width, height = box
+    for place, colour in enumerate(ramp(np.linspace(0, 1, 24)).tolist()):
+        pen.fill((left + width * place / 24, top, width / 24 + 0.7, height), "#" + bytes(colour).hex())
+    pen.text(left - 4, top + height / 2, low, 1)
+    pen.text(left + width + 4, top + height / 2, high)
 
 
 def reach_mm(barcode: Barcode) -> float:
@@ -136,10 +144,7 @@ def complexity_plot(
     pen.text(left + size[0] / 2, top + size[1] + 1.75 * pen.line_height, "azimuth, from 180° to -180°", 0.5)
     pen.text(2, 0.6 * pen.line_height, "elevation, ±90°")
     key = pen.width - 70 - pen.text_width(f" {counts.max()} bars") - 6
-    for place, colour in enumerate(ramp(np.linspace(0, 1, 14)).tolist()):
-        pen.fill((key + 5 * place, 0.25 * pen.line_height, 5.6, 0.7 * pen.line_height), "#" + bytes(colour).hex())
-    pen.text(key - 4, 0.6 * pen.line_height, f"{counts.min()}", 1)
-    pen.text(key + 74, 0.6 * pen.line_height, f"{counts.max()} bars")
+    ramp_key(pen, (key, 0.25 * pen.line_height, 70, 0.7 * pen.line_height), f"{counts.min()}", f"{counts.max()} bars")
     if chosen:
         pen.dots([pixel_of(*chosen).tolist()], 6, "#FFFFFF")
         pen.dots([pixel_of(*chosen).tolist()], 4, CHOSEN)
