@@ -11,7 +11,9 @@ from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
 
 from benchmarks.stock_nnunet import predict
 from repair.errors import InputError
+from repair.imaging.chest import find_chest
 from repair.imaging.volume import RAS
+from repair.imaging.voxels import Voxels
 from repair.segment.catalog import BUILT_IN_FOLDER
 from repair.segment.hardware import Hardware, choose_hardware, within_memory
 from repair.segment.model import load_model
@@ -110,6 +112,22 @@ def test_the_runner_agrees_with_stock_nnunet(hilum, tmp_path, options, mirror):
     assert dice(segment(hilum, everywhere(hilum), load_model(folder), EXACT, 0.5, mirror).array, theirs) > 0.997
 
 
+def test_the_batch_norm_of_nnunets_own_trainer_for_it_is_honoured(hilum, tmp_path):
+    design = architecture([4, 8, 8], "torch.nn.BatchNorm3d")
+    torch.manual_seed(0)
+    network = get_network_from_plans(*design.values(), 1, 2, deep_supervision=False)
+    network(torch.randn(2, 1, 32, 32, 32))
+    write_model_folder(tmp_path, architecture([4, 8, 8], "torch.nn.InstanceNorm3d"), network.state_dict(), (32, 40, 32))
+    edit_checkpoint(tmp_path, trainer_name="nnUNetTrainerBN")
+    theirs = predict(tmp_path, hilum, "cpu", 0.5, False).array == 1
+    assert dice(segment(hilum, everywhere(hilum), load_model(tmp_path), EXACT, 0.5).array, theirs) > 0.99
+
+
+def test_a_model_with_a_preprocessor_of_its_own_is_refused(tmp_path):
+    with pytest.raises(InputError, match="LungWindows"):
+        load_model(random_model(tmp_path, preprocessor_name="LungWindows"))
+
+
 def test_reduced_precision_changes_little(hilum, tmp_path):
     model = load_model(random_model(tmp_path))
     exact, reduced = (
@@ -127,6 +145,19 @@ def test_the_built_in_model_is_small_and_stock_nnunet_gives_its_result_in_the_re
     theirs = predict(BUILT_IN_FOLDER, ct, "cpu", 0.875, False).array == 1
     assert dice(ours.array, theirs & region.resampled_like(ct).array) > 0.99
     assert windows[-1] == 1
+
+
+def test_from_the_carina_the_field_of_view_does_not_change_what_the_network_sees(phantom):
+    model, masks = load_model(BUILT_IN_FOLDER), []
+    for ct in (phantom.ct, phantom.ct.crop(np.s_[13:230, 21:190, 27:300])):
+        chest = find_chest(ct)
+        carina, region = chest.carina(ct), chest.region
+        near = np.linalg.norm(region.to_ras(np.moveaxis(np.indices(region.shape), 0, -1)) - carina, axis=-1) < 45
+        mask = segment(ct, region.with_array(near), model, EXACT, 0.875, landmark=carina)
+        points = Voxels.of(mask).points
+        masks.append(points[np.linalg.norm(points - carina, axis=1) < 30])
+        assert np.linalg.norm(carina - phantom.tubes[0].end) < 12
+    assert len(masks[0]) > 5000 and masks[0].shape == masks[1].shape and np.allclose(*masks)
 
 
 def test_windows_that_miss_the_region_are_skipped(hilum, tmp_path):

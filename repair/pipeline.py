@@ -201,8 +201,10 @@ def _segment(
     from repair.segment.runner import default_step, segment
 
     step = settings.step or default_step(model)
+    # A network with instance norm depends on what each window holds, so it keeps nnU-Net's own windows.
+    landmark = chest.carina(ct) if model.window_independent else None
     initial, hardware, warnings = within_memory(
-        lambda hardware: segment(ct, chest.region, model, hardware, step, settings.mirror, advance),
+        lambda hardware: segment(ct, chest.region, model, hardware, step, settings.mirror, advance, landmark),
         choose_hardware(settings.device),
     )
     provenance = {

@@ -1,5 +1,6 @@
 """Finding the lungs and the trachea in a CT, by density and shape, on a grid of about 2 mm."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -20,6 +21,7 @@ MIN_TRACHEA_MM = 15
 TRACHEA_AREA_MM2 = (20, 1200)
 ABOVE_APEX_MM = 40  # about where the larynx begins
 
+_AROUND_CARINA_MM = np.array([12, 35, 55])
 _IN_SLICE = ndimage.generate_binary_structure(3, 1) & (np.arange(3) == 1)[:, None, None]
 
 
@@ -43,6 +45,21 @@ class Chest:
             if np.mean(sign * lungs > 0) > 0.2 and (sign * tree).max() < np.percentile(sign * lungs, 99) / 3
         ]
 
+    def carina(self, ct: Volume) -> np.ndarray:
+        """The RAS middle of the trachea's widest cross-section near its fork.
+
+        It is taken on the scan's own voxels: the coarse grid shifts with the scan's extent, and this point must not.
+        """
+        ct, cells = ct.oriented(LPS), voxel_indices(self.trachea.array)
+        lowest = self.trachea.to_ras(cells[cells[:, 0] == cells[0, 0]])
+        middle, reach = ct.to_index(lowest.mean(axis=0)), _AROUND_CARINA_MM / ct.spacing
+        near = ct.crop(tuple(map(slice, np.maximum(middle - reach, 0).astype(int), (middle + reach).astype(int) + 1)))
+        sections, _ = ndimage.label(ndimage.uniform_filter(near.array, (1, 3, 3)) < LUMEN_HU, _IN_SLICE)
+        columns = np.rint(near.to_index(lowest)[:, 1:]).astype(int).clip(0, np.subtract(near.shape[1:], 1))
+        areas = _sizes(sections) * (_sizes(sections, np.s_[:, columns[:, 0], columns[:, 1]]) > 0)
+        areas[sections[:, [0, -1]]] = areas[sections[:, :, [0, -1]]] = 0  # these open into the lung
+        return near.to_ras(voxel_indices(sections == areas.argmax()).mean(axis=0))
+
 
 def find_chest(ct: Volume) -> Chest:
     """Raises `InputError` when the scan shows no lungs or no trachea, or contradicts its header."""
@@ -63,20 +80,21 @@ def find_chest(ct: Volume) -> Chest:
     return Chest(*map(coarse.with_array, (lungs, trachea, region)))
 
 
-def block_means(ct: Volume) -> Volume:
-    """On the grid of a `Chest`."""
+def block_means(ct: Volume, of: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Volume:
+    """On the grid of a `Chest`; `of` a function of the voxels, if one is given."""
     factors = np.maximum(np.rint(GRID_MM / ct.spacing), 1).astype(int)
-    array = ct.array
-    for axis, factor in enumerate(factors):
-        rows = np.moveaxis(array, axis, 0)
-        total = np.zeros_like(rows[: len(rows) // factor], np.float32)
-        for offset in range(factor):
-            total += rows[offset::factor][: len(total)]
-        array = np.moveaxis(total, 0, axis)
-    return ct.rescaled(np.ascontiguousarray(array / np.float32(factors.prod())), factors)
+    sums = np.zeros(ct.shape // factors, np.float32)
+    thick, high, wide = factors.tolist()
+    whole = ct.array[:, : sums.shape[1] * high, : sums.shape[2] * wide]
+    for number, total in enumerate(sums):  # a slab at a time stays in the cache
+        plane = of(whole[number * thick :][:thick]).sum(axis=0, dtype=np.float32)
+        rows = plane.reshape(-1, high, plane.shape[1]).sum(axis=1)
+        for offset in range(wide):
+            total += rows[:, offset::wide]
+    return ct.rescaled(sums / np.float32(factors.prod()), factors)
 
 
-def _sizes(labels: np.ndarray, within: np.ndarray | None = None) -> np.ndarray:
+def _sizes(labels: np.ndarray, within: np.ndarray | tuple | None = None) -> np.ndarray:
     """Voxels of each label, with none for the background."""
     sizes = np.bincount(labels.ravel() if within is None else labels[within].ravel(), minlength=labels.max() + 1)
     sizes[0] = 0

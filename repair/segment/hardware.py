@@ -42,7 +42,8 @@ def present_devices() -> list[str]:
 def describe_device(device: str) -> str:
     if device == "cuda":
         return torch.cuda.get_device_name()
-    return "Apple GPU" if device == "mps" else f"CPU, {torch.get_num_threads()} threads"
+    threads = torch.get_num_threads()
+    return "Apple GPU" if device == "mps" else f"CPU, {threads} thread{'s' * (threads > 1)}"
 
 
 def choose_hardware(device: str = "auto") -> Hardware:

@@ -73,7 +73,7 @@ class Model:
 
 
 def load_model(folder: Path, lumen_label: str | None = None) -> Model:
-    """`folder` holds plans.json, dataset.json and the folds. The trainer's name is never looked up."""
+    """`folder` holds plans.json, dataset.json and the folds. The trainer's class is never imported."""
     try:
         return _load(folder, lumen_label)
     except InputError:
@@ -99,6 +99,11 @@ def _load(folder: Path, lumen_label: str | None) -> Model:
         raise InputError(f"{folder} is the second stage of a cascade; use the 3d_fullres or 3d_lowres model instead")
     if len(configuration.normalization_schemes) != 1:
         raise InputError(f"{folder} expects {len(configuration.normalization_schemes)} input channels, not one CT")
+    if configuration.preprocessor_name != "DefaultPreprocessor":
+        raise InputError(f"{folder} needs a preprocessor of its own, {configuration.preprocessor_name}")
+    if checkpoints[0].get("trainer_name") == "nnUNetTrainerBN":  # it swaps the norm, and leaves the plans as they are
+        norm = f"BatchNorm{len(configuration.patch_size)}d"
+        configuration.network_arch_init_kwargs.update(norm_op=norm, norm_op_kwargs={"eps": 1e-5, "affine": True})
     labels = LabelManager(dataset["labels"], dataset.get("regions_class_order"))
     scheme = {known.__name__: known for known in schemes.ImageNormalization.__subclasses__()}
     normalisation = scheme[configuration.normalization_schemes[0]](
@@ -162,7 +167,7 @@ def _lumen(labels: LabelManager, wanted: str | None) -> Lumen:
             f"cannot tell which of the model's labels is the airway lumen: pass --lumen with one of {list(values)}"
         )
 
-    channels = [list(values).index(name) if labels.has_regions else int(values[name]) - 1 for name in names]
+    channels = [list(values).index(name) if labels.has_regions else int(np.squeeze(values[name])) - 1 for name in names]
     count = labels.num_segmentation_heads - (not labels.has_regions)
     # Regions are painted in order, so only a later one can overwrite the lumen.
     rivals = [

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from nnunetv2.configuration import ANISO_THRESHOLD
 from nnunetv2.preprocessing.resampling.default_resampling import determine_do_sep_z_and_axis
 from scipy import ndimage
 
@@ -27,7 +28,8 @@ def axis_orders(
         orders, order_z = [1] * 3, 0
     else:
         raise InputError(f"the model's plans resample with {function}, which is not one of nnU-Net's usual two")
-    thick_slices, axis = determine_do_sep_z_and_axis(settings.get("force_separate_z"), old_spacing, new_spacing)
+    forced, ratio = settings.get("force_separate_z"), settings.get("separate_z_anisotropy_threshold", ANISO_THRESHOLD)
+    thick_slices, axis = determine_do_sep_z_and_axis(forced, old_spacing, new_spacing, ratio)
     if thick_slices:
         orders[axis] = order_z
     return orders
@@ -36,12 +38,18 @@ def axis_orders(
 @lru_cache(64)
 def interpolation_matrix(old: int, new: int, order: int) -> np.ndarray:
     """The (new, old) weights that resample a line of voxels between the same outer edges."""
-    if old == new:
-        return np.eye(old, dtype=np.float32)
-    impulses = np.eye(old)
-    weights = [ndimage.zoom(impulse, new / old, order=order, mode="nearest", grid_mode=True) for impulse in impulses]
+    return sampling_matrix(old, (np.arange(new) + 0.5) * (old / new) - 0.5, order)
+
+
+def sampling_matrix(size: int, positions: np.ndarray, order: int) -> np.ndarray:
+    """The weights that give a line of `size` voxels at fractional `positions`.
+
+    Beyond its ends they are zero, which is how nnU-Net pads a small scan.
+    """
+    weights = [ndimage.map_coordinates(impulse, [positions], order=order, mode="nearest") for impulse in np.eye(size)]
     matrix = np.array(weights, np.float32).T
     matrix[np.abs(matrix) < 1e-6] = 0  # the far tails are denormal numbers, which are slow
+    matrix[(positions < -0.5) | (positions > size - 0.5)] = 0
     return matrix
 
 

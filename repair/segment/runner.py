@@ -8,9 +8,10 @@ import torch
 from nnunetv2.preprocessing.normalization.default_normalization_schemes import CTNormalization
 
 from repair.imaging.volume import Box, Volume, voxel_indices
+from repair.segment.grid import Grid
 from repair.segment.hardware import Hardware, tuned
 from repair.segment.model import Model
-from repair.segment.resample import axis_orders, interpolation_matrix, resample, support
+from repair.segment.resample import axis_orders, resample, support
 from repair.segment.windows import Window, plan_windows
 
 _SLAB = 32  # output slices resampled at a time
@@ -30,45 +31,46 @@ def segment(
     step: float,
     mirror: bool = False,
     progress: Callable[[float], None] = lambda share: None,
+    landmark: np.ndarray | None = None,
 ) -> Volume:
-    """The lumen inside `region`, as a boolean mask on the grid of `ct`, fragments kept."""
+    """The lumen inside `region`, as a boolean mask on the grid of `ct`, fragments kept.
+
+    nnU-Net fits its grid and windows to the scan's extent, so faint branches come and go with the field of view.
+    Given a `landmark` in RAS, they are laid out from there instead.
+    """
     scan = ct.oriented(model.directions)
     configuration = model.configuration
     flat = len(configuration.patch_size) == 2
     patch = [1] * flat + list(configuration.patch_size)
     spacing = np.array([scan.spacing[0]] * flat + list(configuration.spacing))
-    shape = np.rint(scan.spacing / spacing * scan.shape).astype(int)
-    grid = scan.rescaled(np.broadcast_to(False, shape), scan.shape / shape)
+    grid = Grid.fitted(scan, spacing) if landmark is None else Grid.through(scan, spacing, landmark)
+    corner = (
+        None
+        if landmark is None
+        else np.rint(grid.volume.to_index(scan.to_ras(np.rint(scan.to_index(landmark))))).astype(int)
+    )
 
     # A GPU tunes its kernels for each new shape, which costs more than trimming saves.
     trim = model.window_independent and hardware.device.type == "cpu" and not flat
     strides = np.prod(configuration.pool_op_kernel_sizes, axis=0) if trim else None
-    windows = plan_windows(grid, region.oriented(model.directions), patch, step, strides)
+    windows = plan_windows(grid.volume, region.oriented(model.directions), patch, step, strides, corner)
     box = tuple(
         slice(min(window.box[axis].start for window in windows), max(window.box[axis].stop for window in windows))
         for axis in range(3)
     )
 
-    image = _network_input(scan, model, spacing, grid.shape, box).to(hardware.storage, hardware.dtype)
+    image = _network_input(scan, model, grid, box).to(hardware.storage, hardware.dtype)
     scores = _blend_windows(image, box, windows, model, hardware, model.mirror_axes if mirror else (), progress)
     del image
-    lumen = _lumen_voxels(scores, model, spacing, grid.shape, box, scan)
+    lumen = _lumen_voxels(scores, model, grid, box, scan)
     mask = np.zeros(scan.shape, bool)
     mask[tuple(lumen[region.at(scan.to_ras(lumen))].T)] = True
     return ct.with_array(np.ascontiguousarray(scan.with_array(mask).oriented(ct.affine).array))
 
 
-def _rows(matrix: np.ndarray, side: slice) -> np.ndarray:
-    """Rows past either end are zero, which is how nnU-Net pads a small scan."""
-    before = max(-side.start, 0)
-    return np.pad(matrix, ((before, max(side.stop - len(matrix), 0)), (0, 0)))[side.start + before : side.stop + before]
-
-
-def _network_input(scan: Volume, model: Model, spacing: np.ndarray, shape: tuple[int, ...], box: Box) -> torch.Tensor:
-    orders = axis_orders(model.configuration.configuration, "data", scan.spacing, spacing)
-    matrices = [
-        _rows(interpolation_matrix(scan.shape[axis], shape[axis], orders[axis]), box[axis]) for axis in range(3)
-    ]
+def _network_input(scan: Volume, model: Model, grid: Grid, box: Box) -> torch.Tensor:
+    orders = axis_orders(model.configuration.configuration, "data", scan.spacing, grid.planned)
+    matrices = [grid.from_scan(axis, box[axis], orders[axis]) for axis in range(3)]
     source = tuple(map(support, matrices))
     if isinstance(model.normalisation, CTNormalization):
         normalised = model.normalisation.run(scan.array[source].astype(np.float32, order="C"))
@@ -115,14 +117,10 @@ def _blend_windows(
     return scores.cpu()
 
 
-def _lumen_voxels(
-    scores: torch.Tensor, model: Model, spacing: np.ndarray, shape: tuple[int, ...], box: Box, scan: Volume
-) -> np.ndarray:
+def _lumen_voxels(scores: torch.Tensor, model: Model, grid: Grid, box: Box, scan: Volume) -> np.ndarray:
     """The (n, 3) indices in `scan` that are lumen once the scores are resampled to its grid."""
-    orders = axis_orders(model.configuration.configuration, "probabilities", spacing, scan.spacing)
-    matrices = [
-        _rows(interpolation_matrix(shape[axis], scan.shape[axis], orders[axis]).T, box[axis]) for axis in range(3)
-    ]
+    orders = axis_orders(model.configuration.configuration, "probabilities", grid.planned, scan.spacing)
+    matrices = [grid.to_scan(axis, box[axis], orders[axis]).T for axis in range(3)]
     slices, rows, columns = map(support, matrices)
     found = []
     for first in range(slices.start, slices.stop, _SLAB):
