@@ -97,6 +97,7 @@ set(LIBRARY_SCRIPTS
   repair/gaps/sampler.py
   repair/gaps/tracking.py
   repair/imaging/__init__.py
+  repair/imaging/balls.py
   repair/imaging/chest.py
   repair/imaging/dicom.py
   repair/imaging/files.py
@@ -129,6 +130,7 @@ set(LIBRARY_SCRIPTS
   repair/segment/__init__.py
   repair/segment/catalog.py
   repair/segment/checkpoint.py
+  repair/segment/grid.py
   repair/segment/hardware.py
   repair/segment/model.py
   repair/segment/resample.py

@@ -9,6 +9,7 @@ from benchmarks.storage import MASKS, STORAGE, write_dicom
 from benchmarks.variants import tilted
 from repair import pipeline
 from repair.cli import main
+from repair.cohort.finding import is_mask
 from repair.errors import InputError
 from repair.imaging.chest import find_chest
 from repair.imaging.files import read_mask, read_scan, write_volume
@@ -96,6 +97,19 @@ def test_a_damaged_series_is_refused_with_its_cause(small_ct, tmp_path, damage, 
         read_scan(tmp_path)
 
 
+@pytest.mark.parametrize("tag", ["ImageOrientationPatient", "PixelSpacing"])
+def test_geometry_that_itk_would_make_up_is_refused(small_ct, tmp_path, tag):
+    write_dicom(small_ct, tmp_path, **{tag: None})
+    with pytest.raises(InputError, match="lacks its position, orientation or pixel spacing"):
+        read_scan(tmp_path)
+
+
+@pytest.mark.parametrize("way", [way for way in STORAGE if "." in way])
+def test_a_batch_tells_a_mask_from_a_scan_whatever_its_suffix(small_ct, tmp_path, way):
+    assert not is_mask(STORAGE[way](small_ct, tmp_path))
+    assert is_mask(STORAGE[way](small_ct.with_array(small_ct.array > 200), tmp_path))
+
+
 def test_mr_is_refused(small_ct, tmp_path):
     write_dicom(small_ct, tmp_path, Modality="MR", SOPClassUID=MRImageStorage)
     with pytest.raises(InputError, match="are MR"):
@@ -118,11 +132,12 @@ def test_a_tilted_scan_gives_its_tree_in_place_and_other_programs_read_it_there(
     assert np.array_equal(pipeline.analyze(tmp_path / "case").airways.array, case.airways.array)
 
 
-def test_a_nifti_file_with_only_a_rounded_sform_is_read_on_that_grid(small_ct, tmp_path):
+def test_a_nifti_file_with_only_a_rounded_sform_is_read_on_that_grid(small_ct, tmp_path, capfd):
     affine = small_ct.affine.copy()
     affine[:3, :3] = Rotation.from_rotvec([0.1, 0.2, 0.1]).as_matrix().round(2) @ affine[:3, :3]
     nibabel.save(nibabel.Nifti1Image(small_ct.array.T, affine), tmp_path / "ct.nii.gz")
     assert np.allclose(read_scan(tmp_path / "ct.nii.gz").ct.affine, affine, atol=1e-4)
+    assert capfd.readouterr().err == ""
 
 
 @pytest.mark.parametrize("way", MASKS)

@@ -7,6 +7,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from repair.gaps.curves import unit
+from repair.imaging.balls import best_balls
 from repair.imaging.chest import Chest
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
@@ -36,7 +37,7 @@ def plant(
 ) -> tuple[Volume, Volume, list[Site]]:
     """A copy of the CT and of the mask, whose centreline is `tree`, with sites all over. Decoys avoid `airways`."""
     ct, voxels = ct.with_array(ct.array.copy()), Voxels.of(mask)
-    owners, kept = tree.owners(voxels.points), np.ones(len(voxels), bool)
+    owners, kept = best_balls(tree.points, tree.radii, voxels.points), np.ones(len(voxels), bool)
     near_airway, decoys, sites = KDTree(Voxels.of(airways).points), [], list[Site]()
     for point in rng.permutation(len(tree.points)).tolist():
         if any(np.linalg.norm(site.beyond - tree.points[point]) < APART_MM + 2 * site.radius for site in sites):

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from skimage.morphology import skeletonize
 
 from repair.errors import InputError
-from repair.imaging.volume import Volume, bounding_box, voxel_indices
+from repair.imaging.volume import Volume, voxel_indices
 from repair.imaging.voxels import ALL_NEIGHBOURS, FACES, Voxels, components
 
 MIN_BRANCH_VOXELS = 5
@@ -60,14 +60,13 @@ def evaluate(prediction: Volume, reference: Volume) -> Scores:
 
 def _thinned(mask: Voxels) -> tuple[Voxels, Voxels]:
     """The largest face-connected piece with its holes filled, and that piece thinned."""
-    largest = mask.largest_piece().to_mask().array
-    box = bounding_box(largest)
-    background, _ = ndimage.label(np.pad(~largest[box], 1, constant_values=True))
-    filled = background[1:-1, 1:-1, 1:-1] != background[0, 0, 0]
-    corner = np.array([side.start for side in box])
-    return Voxels(mask.grid, voxel_indices(filled) + corner), Voxels(
-        mask.grid, voxel_indices(skeletonize(filled)) + corner
-    )
+    largest = mask.largest_piece().indices
+    corner = largest.min(axis=0) - 1
+    outside = np.ones(largest.max(axis=0) - corner + 2, bool)
+    outside[tuple((largest - corner).T)] = False
+    filled = ndimage.label(outside)[0] != 1
+    tree, skeleton = (Voxels(mask.grid, voxel_indices(each) + corner) for each in (filled, skeletonize(filled)))
+    return tree, skeleton
 
 
 def _branches(tree: Voxels, skeleton: Voxels) -> np.ndarray:

@@ -15,7 +15,8 @@ def _entry(term: str, modifier: str = "^^") -> str:
     )
 
 
-TREE = _entry("SCT^110726009^Trachea and bronchus")
+TREE_CODE, TREE_MEANING = "110726009", "Trachea and bronchus"
+TREE = _entry(f"SCT^{TREE_CODE}^{TREE_MEANING}")
 AIRWAY_FRAGMENT = _entry("SCT^89187006^Airway structure")
 _OWN_TERMS = {
     "Trachea": "SCT^44567001^Trachea",

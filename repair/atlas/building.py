@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from repair.atlas.atlas import NAMES, Atlas
-from repair.atlas.clustering import Clustering, cluster, inliers, nearest_distances, reproducibility
+from repair.atlas.clustering import Clustering, cluster, inliers, reproducibility
 from repair.atlas.registration import register_all
 from repair.atlas.scaling import choose_anchors, classical_scaling
 from repair.errors import InputError
 from repair.treespace import Tree, frechet_mean, pairwise_distances
-from repair.treespace.geodesics import distances_to
+from repair.treespace.geodesics import distances_to, nearest_distances
 from repair.treespace.tree import pack
 
 MIN_TREES, MAX_TREES = 5, 10_000

@@ -7,6 +7,8 @@ import infomap
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from repair.treespace.geodesics import nearest_distances
+
 OUTLIER_SHARE = 0.02
 MOST_NEIGHBOURS = 700
 _SWEEP_STEPS = 20
@@ -26,10 +28,6 @@ class Clustering:
     sweep: list[int]
     counts: list[int]
     agreements: list[float]
-
-
-def nearest_distances(distances: np.ndarray) -> np.ndarray:
-    return np.partition(distances, 1, axis=1)[:, 1]
 
 
 def inliers(distances: np.ndarray) -> np.ndarray:
@@ -83,7 +81,7 @@ def _infomap(distances: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     lengths = distances[first, second]
     # The paper gives the longest edge no weight; a trace keeps its tree in the graph.
     weights = lengths.max() - lengths + 1e-6 * (lengths.max() or 1)
-    network = infomap.Infomap(two_level=True, silent=True, seed=1)
+    network = infomap.Infomap(two_level=True, seed=1)
     network.add_links(np.column_stack([first, second, weights]))
     modules = network.run().modules()
     _, labels, sizes = np.unique([modules[tree] for tree in range(count)], return_inverse=True, return_counts=True)

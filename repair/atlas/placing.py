@@ -11,7 +11,7 @@ from repair.atlas.registration import mapped, plausible, registration
 from repair.errors import InputError
 from repair.treespace import Tree, geodesic, pairwise_distances
 from repair.treespace.encoding import LEAVES, restricted
-from repair.treespace.geodesics import distances_to
+from repair.treespace.geodesics import distances_to, nearest_distances
 from repair.treespace.tree import pack
 
 MIN_LEAVES = 8
@@ -50,12 +50,13 @@ def place(tree: Tree | None, atlas: Atlas, metrics: Mapping[str, float | None] |
     distances = distances_to(tree, pack(centroids))
     nearest, *others = np.argsort(distances).tolist()
     own = np.flatnonzero(atlas.clusters == nearest)
+    whole_anchors = [atlas.member(index) for index in atlas.anchors]
     if missing:
-        anchors = [cut(atlas.member(index)) for index in atlas.anchors]
+        anchors = list(map(cut, whole_anchors))
         to_anchors = distances_to(tree, pack(anchors))
         sample = own[:: -(-len(own) // _SAMPLE)]
         spread = distances_to(centroids[nearest], pack(cut(atlas.member(index)) for index in sample))
-        outlier = to_anchors.min() > np.percentile(np.partition(pairwise_distances(anchors), 1)[:, 1], 98)
+        outlier = to_anchors.min() > np.percentile(nearest_distances(pairwise_distances(anchors)), 98)
     else:
         to_members = distances_to(tree, atlas.members)
         to_anchors, spread = to_members[atlas.anchors], atlas.centroid_distances[own]
@@ -63,7 +64,7 @@ def place(tree: Tree | None, atlas: Atlas, metrics: Mapping[str, float | None] |
 
     paths = [geodesic(tree, centroid) for centroid in centroids]
     shares = sorted(paths[nearest].squared_shares().items(), key=lambda item: -item[1])
-    anchored = pack(atlas.member(index) for index in atlas.anchors)
+    anchored = pack(whole_anchors)
 
     def embedded(to_anchors: np.ndarray) -> list[float]:
         return (atlas.projection @ np.append(1, to_anchors**2)).round(2).tolist()

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from repair import pipeline
 from repair.analysis.job import AnalysisOptions
 from repair.atlas.atlas import STARTER, read_atlas
-from repair.case import is_case, is_reviewed, read_analysis, read_description, read_links
+from repair.case import is_case, is_reviewed, read_description, read_links, read_summary
 from repair.cohort import manifest as manifests
 from repair.cohort.finding import Found, find_scans, is_mask
 from repair.cohort.manifest import Manifest
@@ -185,8 +185,8 @@ def _row(name: str, manifest: Manifest, output: Path, due: bool = False) -> Row:
     if due or not is_case(case):
         return row | {"status": "waiting"}
     try:
-        (_, _, warnings), links, analysis = read_description(case), read_links(case), read_analysis(case)
-        status = "reviewed" if is_reviewed(case) else "done"
+        (_, _, warnings), links, analysis = read_description(case), read_links(case), read_summary(case)
+        status = "reviewed" if is_reviewed(case, links) else "done"
     except (InputError, OSError) as error:
         return row | {"status": "failed", "cause": str(error)}
     return {
@@ -197,7 +197,7 @@ def _row(name: str, manifest: Manifest, output: Path, due: bool = False) -> Row:
         "links_applied": sum(link.applied for link in links),
         "links_decided": sum(link.decision is not None for link in links),
         "obstructions": sum(map(is_finding, links)),
-        "bronchi_missing": " ".join(analysis.labelling.missing) if analysis else None,
+        "bronchi_missing": " ".join(analysis.missing) if analysis else None,
         "warnings": " ".join(warnings + (analysis.warnings if analysis else [])),
     }
 

@@ -5,12 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import SimpleITK as sitk
-
 from repair.case import is_case
 from repair.errors import InputError
 from repair.imaging.dicom import is_dicom
-from repair.imaging.limits import check_size
+from repair.imaging.files import read_middle_slice
 
 _VOLUMES = (".nii", ".nii.gz", ".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".7z")
@@ -86,15 +84,9 @@ def find_cases(roots: Iterable[Path]) -> dict[str, Path]:
 
 def is_mask(path: Path) -> bool:
     """By its middle slice, in which a CT has air or fat below 0, and a mask is mostly empty."""
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
     try:
-        reader.ReadImageInformation()
-        check_size(size := reader.GetSize())
-        reader.SetExtractIndex([0, 0, size[2] // 2, *[0] * (len(size) - 3)])
-        reader.SetExtractSize([*size[:2], 1, *size[3:]])
-        values = sitk.GetArrayFromImage(reader.Execute())
-    except RuntimeError:
+        values = read_middle_slice(path)
+    except InputError:
         return False  # reading it as a scan will name the cause
     return bool(not (values < -50).any() and (values > 0.5).mean() < 0.5)
 

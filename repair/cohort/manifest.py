@@ -43,7 +43,8 @@ def awaiting_review(folder: Path) -> list[tuple[Path, Path]]:
 
     def awaits(case: Path) -> bool:
         try:
-            return searched_for_gaps(read_description(case)[1]) and not is_reviewed(case) and bool(read_links(case))
+            links = read_links(case) if searched_for_gaps(read_description(case)[1]) else []
+            return bool(links) and not is_reviewed(case, links)
         except InputError:
             return True
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from repair import pipeline
-from repair.case import read_analysis, read_description
+from repair.case import read_description, read_summary
 from repair.cohort.clinical import HEIGHT, Record
 from repair.cohort.naming import Phase, phase_in
 from repair.errors import InputError
@@ -50,17 +50,18 @@ def read_members(
     members, unread = [], {}
     for done, (name, folder) in enumerate(cases.items(), 1):
         try:
-            provenance, analysis = read_description(folder)[1], read_analysis(folder)
-            analysis = analysis or pipeline.analyze(folder).analysis
+            provenance, summary = read_description(folder)[1], read_summary(folder)
+            if summary is None:
+                pipeline.analyze(folder)
+                summary = read_summary(folder)
         except (InputError, OSError) as error:
             unread[name] = str(error)
         else:
-            assert analysis
+            assert summary
             model = provenance.get("model")
             source = f"the model {model['name']} ({model['sha256'][:8]})" if model else "a given mask"
-            bars = {kind: barcode.bars for kind, barcode in analysis.barcodes.items()}
-            shape = analysis.encoding, bars, analysis.cavity_surface
-            members.append(Member(name, source, analysis.metrics, *shape, records.get(name)))
+            shape = summary.encoding, summary.bars, summary.cavity_surface
+            members.append(Member(name, source, summary.metrics, *shape, records.get(name)))
         progress(done / len(cases))
     return members, unread
 

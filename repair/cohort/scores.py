@@ -1,7 +1,9 @@
 """The RepAir paper's table I, for a folder of predictions and one of references."""
 
+import os
 import statistics
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from repair.cohort.pairing import masks_in, pair
@@ -9,6 +11,7 @@ from repair.errors import naming
 from repair.evaluation import Scores, evaluate
 from repair.imaging.files import read_mask
 
+_AT_ONCE = 4  # a large pair takes about 1 GB
 _COLUMNS = {
     "Dice": "dice",
     "TPR": "tpr",
@@ -22,11 +25,13 @@ _COLUMNS = {
 def evaluate_folders(predictions: Path, references: Path) -> tuple[dict[str, Scores], list[str]]:
     """The scores of each pair, and the names that have no partner."""
     pairs, unpaired = pair(masks_in(predictions), masks_in(references))
-    scores = {}
-    for name, paths in pairs.items():
+
+    def score(name: str) -> Scores:
         with naming(name):
-            scores[name] = evaluate(*map(read_mask, paths))
-    return scores, unpaired
+            return evaluate(*map(read_mask, pairs[name]))
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _AT_ONCE)) as pool:
+        return dict(zip(pairs, pool.map(score, pairs), strict=True)), unpaired
 
 
 def table(scores: Mapping[str, Scores]) -> str:

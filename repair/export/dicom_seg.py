@@ -13,8 +13,8 @@ from repair.errors import InputError
 from repair.imaging.dicom import open_series
 from repair.imaging.files import reading_image, scan_of
 from repair.imaging.masks import check_in_air, on_own_scan
-from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
+from repair.terminology import TREE_CODE, TREE_MEANING
 
 # The standard lets these be empty, and anonymisers drop them.
 _OPTIONAL = (
@@ -31,13 +31,13 @@ _NEEDED = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "FrameOfRe
 _SERIES_NUMBER = 900
 
 
-def write_dicom_seg(mask: Volume, reviewed: bool, source: Path, number: int | None, path: Path) -> None:
+def write_dicom_seg(airways: Voxels, reviewed: bool, source: Path, number: int | None, path: Path) -> None:
     with reading_image(source), open_series(source, number) as series:
         ct = scan_of(series).ct
         files = list(dict.fromkeys(each.path for each in series.slices))
         images = [pydicom.dcmread(file, stop_before_pixels=True, force=True) for file in files]
-    mask = on_own_scan(mask, ct, "this DICOM series")
-    check_in_air(Voxels.of(mask).points, ct)
+    mask = on_own_scan(airways.to_mask(), ct, "this DICOM series")
+    check_in_air(airways.points, ct)
     if 1 < len(files) < len(series.slices):
         raise InputError("a segmentation cannot refer to a series that is split over several multi-frame files")
     for image in images:
@@ -51,7 +51,7 @@ def write_dicom_seg(mask: Volume, reviewed: bool, source: Path, number: int | No
         segment_number=1,
         segment_label="Airways",
         segmented_property_category=codes.SCT.AnatomicalStructure,
-        segmented_property_type=Code("110726009", "SCT", "Trachea and bronchus"),
+        segmented_property_type=Code(TREE_CODE, "SCT", TREE_MEANING),
         algorithm_type=kinds.SEMIAUTOMATIC if reviewed else kinds.AUTOMATIC,
         algorithm_identification=highdicom.AlgorithmIdentificationSequence(
             "RepAir", codes.DCM.ArtificialIntelligence, __version__

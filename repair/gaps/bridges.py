@@ -1,11 +1,11 @@
 """The voxels of the tube that a link draws."""
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from repair.gaps.curves import arc_lengths
 from repair.gaps.link import Link
 from repair.gaps.pieces import Pieces
+from repair.imaging.balls import best_balls
 from repair.imaging.volume import LPS
 from repair.imaging.voxels import FACES, face_steps
 
@@ -25,10 +25,7 @@ def bridge(link: Link, pieces: Pieces) -> np.ndarray:
     reach = np.ceil(widths.max() / grid.spacing).astype(int)
     low, high = spine.min(axis=0) - reach, spine.max(axis=0) + reach + 1
     box = np.indices(high - low).reshape(3, -1).T + low
-    # Lifted into a fourth dimension by how much thinner they are, balls of any radius become balls of the widest.
-    lifted = KDTree(np.column_stack([centres, np.sqrt((widths**2).max() - widths**2)]))
-    distances = lifted.query(np.pad(grid.to_ras(box), ((0, 0), (0, 1))), distance_upper_bound=widths.max())[0]
-    chosen = np.concatenate([spine, box[np.isfinite(distances)]])
+    chosen = np.concatenate([spine, box[best_balls(centres, widths, grid.to_ras(box), True) < len(centres)]])
     chosen = np.rint(own_grid.to_index(grid.to_ras(chosen))).astype(int)
     touched = pieces.of(pieces.voxels.find(chosen[:, None] + np.vstack([FACES, -FACES, [0, 0, 0]])))
     clear = (np.isin(touched, [-1, *pieces.at(points[[0, -1]])]) | pieces.specks[touched]).all(axis=1)

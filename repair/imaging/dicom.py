@@ -17,12 +17,16 @@ from repair.imaging.limits import MAX_VOXELS, MIN_SLICES, check_size
 from repair.imaging.volume import FLIP_LPS_RAS
 
 _TAGS = ("0008|0018", "0020|000e", "0020|0011", "0008|0060", "0010|0020", "0008|0008")
+_GEOMETRY = ("0020|0032", "0020|0037", "0028|0030")
 _BATCH = 64  # files decoded at a time
 
 
 @dataclass(frozen=True)
 class Slice:
-    """One image: a file, or one frame of a file that holds `frames`. `origin` and `direction` are LPS."""
+    """One image: a file, or one frame of a file that holds `frames`. `origin` and `direction` are LPS.
+
+    Unless it is `placed`, its header lacks some of its geometry, and ITK has made that up.
+    """
 
     path: Path
     instance: str
@@ -35,6 +39,7 @@ class Slice:
     spacing: tuple[float, ...]
     origin: tuple[float, ...]
     direction: tuple[float, ...]
+    placed: bool
     frame: int = 0
 
 
@@ -109,6 +114,8 @@ def _series_among(paths: list[Path], source: Path, number: int | None) -> Series
 
     chosen = rivals[0]
     check_size((*chosen[0].size, len(chosen)))
+    if not all(image.placed for image in chosen):
+        raise InputError("the CT series lacks its position, orientation or pixel spacing; was it anonymised?")
     note = f"There are {len(rivals)} CT series ({listed}). The first was used; --series picks another."
     return Series(*_stacked(chosen), [note] if len(rivals) > 1 else [])
 
@@ -139,9 +146,9 @@ def _slices_in(path: Path) -> list[Slice]:
     modality, patient, image_type = rest
     *size, frames = reader.GetSize()
     geometry = tuple(size), reader.GetSpacing()[:2], reader.GetOrigin(), reader.GetDirection()
-    first = Slice(
-        path, instance, series, str(int(number)) if number.isdecimal() else "", modality, patient, image_type, *geometry
-    )
+    placed = all(reader.HasMetaDataKey(tag) and reader.GetMetaData(tag).strip() for tag in _GEOMETRY)
+    number = str(int(number)) if number.isdecimal() else ""
+    first = Slice(path, instance, series, number, modality, patient, image_type, *geometry, placed)
     return [first] if frames == 1 or modality != "CT" else _frames(first)
 
 
@@ -161,7 +168,7 @@ def _frames(first: Slice) -> list[Slice]:
         except AttributeError:
             return []  # a film or a saved screen
         direction = tuple(np.column_stack([*axes, np.cross(*axes)]).ravel())
-        frames.append(replace(first, spacing=spacing, origin=origin, direction=direction, frame=frame))
+        frames.append(replace(first, spacing=spacing, origin=origin, direction=direction, placed=True, frame=frame))
     return frames
 
 

@@ -1,12 +1,14 @@
 """Reading and writing volumes, where ITK's LPS meets RepAir's RAS."""
 
+import locale
 import shutil
+import sys
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,8 +22,11 @@ from repair.imaging.limits import check_grid, check_hounsfield, check_size
 from repair.imaging.volume import FLIP_LPS_RAS, Volume, shear
 
 AIR_HU = -1024
-_DENSEST_HU = 3071
+_AIR, _DENSEST_HU = np.float32(AIR_HU), 3071
 _SQUARE = 1e-5  # the shear that rounding to float32 can leave
+
+if sys.platform == "win32":  # ITK hands UTF-8 paths to the C library, which otherwise reads them in the local code page
+    locale.setlocale(locale.LC_CTYPE, ".UTF8")
 
 
 @dataclass(frozen=True)
@@ -53,8 +58,17 @@ def read_mask(path: Path) -> Volume:
     """A boolean volume, set where the file's value is over one half: any label, or a likely probability."""
     with reading_image(path):
         image, affine = _read_file(path, layers=path.name.lower().endswith(".seg.nrrd"))
-    mask = sitk.GetArrayViewFromImage(image) > 0.5
+    values = sitk.GetArrayViewFromImage(image)
+    mask = values > values.dtype.type(0.5)  # in the file's own type, which is several times faster
     return Volume(mask.any(axis=3) if mask.ndim == 4 else mask, affine)
+
+
+def read_middle_slice(path: Path) -> np.ndarray:
+    with reading_image(path), _reader(path) as reader:
+        size = reader.GetSize()
+        reader.SetExtractIndex([0, 0, size[2] // 2, *[0] * (len(size) - 3)])
+        reader.SetExtractSize([*size[:2], 1, *size[3:]])
+        return sitk.GetArrayFromImage(reader.Execute())
 
 
 def read_labels(path: Path) -> Volume:
@@ -98,10 +112,15 @@ def write_volume(volume: Volume, path: Path, header: Mapping[str, str] | None = 
 def reading_image(path: Path) -> Iterator[None]:
     if not path.exists():
         raise InputError(f"{path} does not exist")
+    warned = sitk.ProcessObject.GetGlobalWarningDisplay()
+    sitk.ProcessObject.SetGlobalWarningDisplay(False)  # ITK warns of the shear that it drops and we keep
     try:
         yield
     except (RuntimeError, EOFError, OSError, zlib.error, zipfile.BadZipFile) as error:
         raise InputError(f"cannot read {path} as DICOM, NIfTI, NRRD or MHA: {_cause(error)}") from error
+    finally:
+        if warned:
+            sitk.ProcessObject.SetGlobalWarningDisplay(True)
 
 
 def _hounsfield(planes: Iterable[np.ndarray], shape: tuple[int, ...], affine: np.ndarray) -> Volume:
@@ -110,36 +129,44 @@ def _hounsfield(planes: Iterable[np.ndarray], shape: tuple[int, ...], affine: np
     for target, source in zip(ct.array, planes, strict=True):
         sample.append(source[::8, ::8].copy())
         # fmax also turns NaN, which some tools pad with, into air.
-        target[:] = np.rint(np.minimum(np.fmax(source, AIR_HU, dtype=np.float32), _DENSEST_HU))
+        whole = source if source.dtype.kind == "i" and source.itemsize > 1 else np.rint(np.fmax(source, _AIR))
+        np.clip(whole, AIR_HU, _DENSEST_HU, out=target, casting="unsafe")
     check_hounsfield(np.array(sample))
     return ct
 
 
+@contextmanager
+def _reader(path: Path) -> Iterator[sitk.ImageFileReader]:
+    """One that has read the header, of a size within the limit."""
+    suffix = "".join(path.suffixes[-2 if path.suffix.lower() == ".gz" else -1 :])
+    with ExitStack() as stack:
+        if suffix.lower().startswith(".nii") and not (suffix.islower() or suffix.isupper()):
+            folder = stack.enter_context(tempfile.TemporaryDirectory())  # the NIfTI library refuses mixed case
+            path = shutil.copyfile(path, Path(folder) / f"volume{suffix.lower()}")
+        reader = sitk.ImageFileReader()
+        reader.SetFileName(str(path))
+        reader.SetImageIO("MetaImageIO" if suffix.lower() in (".mha", ".mhd") else "")
+        try:
+            reader.ReadImageInformation()
+        except RuntimeError as error:
+            if not nifti.is_refused_shear(error):
+                raise
+            stack.enter_context(nifti.allowing_shear())
+            reader.ReadImageInformation()
+        check_size(reader.GetSize())
+        yield reader
+
+
 def _read_file(path: Path, layers: bool = False) -> tuple[sitk.Image, np.ndarray]:
     """The image and its affine. Slicer stores overlapping segments as `layers`."""
-    suffix = "".join(path.suffixes[-2 if path.suffix.lower() == ".gz" else -1 :])
-    if suffix.lower().startswith(".nii") and not (suffix.islower() or suffix.isupper()):
-        with tempfile.TemporaryDirectory() as folder:  # the NIfTI library refuses a suffix in mixed case
-            return _read_file(shutil.copyfile(path, Path(folder) / f"volume{suffix.lower()}"))
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
-    reader.SetImageIO("MetaImageIO" if suffix.lower() in (".mha", ".mhd") else "")
-    try:
-        reader.ReadImageInformation()
-    except RuntimeError as error:
-        if not nifti.is_refused_shear(error):
-            raise
-        with nifti.allowing_shear():
-            return _read_file(path, layers)
-    size = reader.GetSize()
-    check_size(size)
-    if reader.GetNumberOfComponents() > 1 and not layers:
-        raise InputError(f"expected one value a voxel, but {path} has {reader.GetNumberOfComponents()}")
-    # The reader must be left alone while it runs.
-    promised, stated = (
-        (nifti.promised_bytes(reader), nifti.sform(path, reader)) if nifti.is_nifti(reader) else (0, None)
-    )
-    with ThreadPoolExecutor(1) as background:
+    with _reader(path) as reader, ThreadPoolExecutor(1) as background:
+        size = reader.GetSize()
+        if reader.GetNumberOfComponents() > 1 and not layers:
+            raise InputError(f"expected one value a voxel, but {path} has {reader.GetNumberOfComponents()}")
+        # The reader must be left alone while it runs.
+        promised, stated = (
+            (nifti.promised_bytes(reader), nifti.sform(path, reader)) if nifti.is_nifti(reader) else (0, None)
+        )
         reading = background.submit(reader.Execute)
         if promised:
             nifti.check_whole(path, promised)

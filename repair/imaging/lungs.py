@@ -36,8 +36,7 @@ def measure_lungs(ct: Volume, chest: Chest, airways: Voxels) -> tuple[float, flo
     blocks = np.rint(coarse.to_index(airways.points)).astype(int).clip(0, np.subtract(coarse.shape, 1))
     tissue = lungs.copy()
     tissue[tuple(blocks.T)] = False
-    ct = ct.oriented(LPS)
-    low = block_means(ct.with_array(ct.array < EMPHYSEMA_HU)).array
+    low = block_means(ct.oriented(LPS), lambda hu: hu < EMPHYSEMA_HU).array
     surface = Boundary("lungs", coarse.affine, _surface_voxels(lungs))
     return float(tissue.sum() * coarse.voxel_mm3 / 1000), float(low[tissue].mean()), surface
 

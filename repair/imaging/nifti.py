@@ -43,8 +43,9 @@ def promised_bytes(reader: sitk.ImageFileReader) -> int:
 def check_whole(path: Path, size: int) -> None:
     """ITK reads a truncated file without complaint, and makes up the rest."""
     with _open(path) as file:
-        file.seek(size - 1)
-        if not file.read(2):  # reading past the end makes gzip verify its checksum
+        while isinstance(file, gzip.GzipFile) and file.read(1 << 18):  # to the end, where gzip verifies its checksum
+            pass
+        if file.seek(0, os.SEEK_END) < size:
             raise EOFError("the file ends before its last voxel")
 
 

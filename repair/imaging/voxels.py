@@ -18,10 +18,10 @@ _BORDER = 2  # room for the neighbours of voxels just outside the grid
 
 
 class Voxels:
-    """Distinct (k, j, i) `indices` in array order, on the grid of a volume whose own values are ignored."""
+    """Distinct (k, j, i) `indices` in array order, on the grid of a volume whose own values are let go."""
 
     def __init__(self, grid: Volume, indices: np.ndarray) -> None:
-        self.grid = grid
+        self.grid = grid.with_array(np.broadcast_to(np.False_, grid.shape))
         _, rows, columns = np.add(grid.shape, 2 * _BORDER)
         self._strides = np.array([rows * columns, columns, 1])
         self._keys, first = np.unique(indices @ self._strides, return_index=True)

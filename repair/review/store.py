@@ -37,10 +37,7 @@ class Store:
                 read = case.read_inputs(copy)
             except InputError as error:
                 raise InputError(str(error).replace(temporary, str(folder))) from error
-        grid = read.initial.with_array(np.broadcast_to(np.False_, read.initial.shape))  # no dense array is needed
-        self.review = Review(
-            Pieces(Voxels(grid, Pieces(read.initial).voxels.indices)), read.root, read.links, read.edits
-        )
+        self.review = Review(Pieces(read.initial), read.root, read.links, read.edits)
         self.warnings = read.warnings
         self.others = {name: data for name, data in sources.items() if name in case.SOURCES and name not in _REVIEWED}
         self._identity = _identity(sources, read.links)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from repair.gaps.curves import arc_lengths
 
@@ -125,12 +124,6 @@ class AirwayTree:
             found.append(ends[1])
             ends[1] = int(self.parents[ends[1]])
         return np.array([*found, ends[0]])
-
-    def owners(self, points: np.ndarray) -> np.ndarray:
-        """The centreline point whose lumen holds each given point best, so that a twig takes none of its parent's."""
-        # Lifted by how much thinner they are, balls of any radius compare by plain distance.
-        lifted = np.column_stack([self.points, np.sqrt((self.radii**2).max() - self.radii**2)])
-        return KDTree(lifted).query(np.pad(points, ((0, 0), (0, 1))), workers=-1)[1]
 
     def resampled(self, step_mm: float) -> AirwayTree:
         """Each branch in equal steps of about this length. Forks and tips stay where they are."""

@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 
 from repair.errors import InputError
 from repair.gaps.curves import unit
+from repair.imaging.balls import best_balls
 from repair.imaging.voxels import Voxels
 from repair.tree.airway_tree import AirwayTree
 from repair.tree.centerlines import Centerlines, trace_centerlines
@@ -32,7 +33,7 @@ def trace_tree(voxels: Voxels) -> tuple[AirwayTree, np.ndarray]:
         raise InputError(f"the mask is no airway tree: its centreline is under {MIN_LENGTH_MM} mm long")
     tree = without_spurs(_with_forks_where_paths_part(without_spurs(tree))).resampled(STEP_MM)
     tree = replace(tree, points=_smoothed(tree, tree.points, np.ones(len(tree.points))))
-    owners = tree.owners(voxels.points)
+    owners = best_balls(tree.points, tree.radii, voxels.points)
     centred = _centred(tree, voxels, owners)
     final = centred.resampled(STEP_MM)
     # Each old point hands its voxels to the new point at the same share of the same branch.

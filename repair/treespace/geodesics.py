@@ -52,5 +52,10 @@ def pairwise_distances(trees: Iterable[Tree], workers: int | None = None) -> np.
     return result + result.T
 
 
+def nearest_distances(distances: np.ndarray) -> np.ndarray:
+    """From each tree of a `pairwise_distances` matrix to its nearest other."""
+    return np.partition(distances, 1, axis=1)[:, 1]
+
+
 def geodesic(a: Tree, b: Tree) -> Geodesic:
     return Geodesic(a, b, dict(zip([*a.edges, *b.edges], from_first(pack([a, b]))[1].tolist(), strict=True)))
