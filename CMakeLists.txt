@@ -42,9 +42,9 @@ set(LIBRARY_SCRIPTS
   repair/__init__.py
   repair/__main__.py
   repair/analysis/__init__.py
+  repair/analysis/comparison.py
   repair/analysis/compute.py
   repair/analysis/job.py
-  repair/analysis/results.py
   repair/atlas/__init__.py
   repair/atlas/atlas.py
   repair/atlas/building.py
@@ -88,7 +88,6 @@ set(LIBRARY_SCRIPTS
   repair/gaps/candidates.py
   repair/gaps/classifier.py
   repair/gaps/corners.py
-  repair/gaps/curves.py
   repair/gaps/edits.py
   repair/gaps/link.py
   repair/gaps/pieces.py
@@ -99,6 +98,7 @@ set(LIBRARY_SCRIPTS
   repair/imaging/__init__.py
   repair/imaging/balls.py
   repair/imaging/chest.py
+  repair/imaging/curves.py
   repair/imaging/dicom.py
   repair/imaging/files.py
   repair/imaging/limits.py
@@ -121,6 +121,7 @@ set(LIBRARY_SCRIPTS
   repair/report/plots.py
   repair/report/tree_plot.py
   repair/report/wording.py
+  repair/results.py
   repair/review/__init__.py
   repair/review/drawing.py
   repair/review/evidence.py
@@ -141,7 +142,6 @@ set(LIBRARY_SCRIPTS
   repair/topology/__init__.py
   repair/topology/barcodes.py
   repair/topology/bars.py
-  repair/topology/comparison.py
   repair/topology/distances.py
   repair/topology/matching.py
   repair/train/__init__.py

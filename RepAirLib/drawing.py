@@ -5,7 +5,7 @@ import slicer
 import vtk
 from vtk.util import numpy_support
 
-from repair.gaps.curves import cross_planes, ring
+from repair.imaging.curves import cross_planes, ring
 from repair.imaging.surface import Surface
 from repair.tree.anatomy import rgb
 from RepAirLib.nodes import polyDataOf

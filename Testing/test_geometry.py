@@ -5,8 +5,8 @@ import pytest
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from repair.gaps.curves import cross_planes, evenly_spaced, lengths
 from repair.gaps.sampler import CtSampler
+from repair.imaging.curves import cross_planes, evenly_spaced, lengths
 from repair.imaging.volume import LPS, Volume
 from repair.imaging.voxels import ALL_NEIGHBOURS, FACES, Voxels
 from repair.phantom import Tube, paint

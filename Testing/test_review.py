@@ -9,10 +9,10 @@ from repair import pipeline
 from repair.case import ANALYSIS, check_replaceable, read_case, read_links, read_sources
 from repair.errors import InputError
 from repair.gaps.bridges import bridge
-from repair.gaps.curves import ring
 from repair.gaps.edits import Edits
 from repair.gaps.link import Link
 from repair.gaps.pieces import Pieces
+from repair.imaging.curves import ring
 from repair.imaging.surface import surface_of
 from repair.imaging.volume import RAS, Volume
 from repair.imaging.voxels import Voxels

@@ -75,8 +75,12 @@ def test_every_tab_on_a_real_scan(user, tmp_path, monkeypatch):
     assert user.layout.slices["Red"].mrmlSliceNode().GetSliceOffset() == pytest.approx(middle[2], abs=1.5)
     user.click(tab.buttons["R5"])
     assert "labelling changed" in panel.stale.label.text
+    user.wait(lambda: " is R5" in tab.chosen.text)
+    previewed = tab.analysis.labelling.labels
+    assert panel.job.active
     settle(user, panel)
     corrected = panel.subject.analysis
+    assert corrected.labelling.labels == previewed
     assert corrected.labelling.labels[bronchi["R4"]] == read_corrections(folder)[0].label == "R5"
     assert corrected.placement.distances != analysis.placement.distances
     assert not panel.stale.label.text

@@ -19,6 +19,8 @@ from repair.segment.runner import segment
 from repair.train import classifier, job
 from repair.tree.centerlines import Centerlines
 from training.labels import worth_keeping
+from training.twigs import with_twigs
+from training.walls import tangents, wall_contrast
 
 
 @pytest.fixture
@@ -128,3 +130,16 @@ def test_pruning_keeps_the_subtree_of_the_largest_gain(seed):
     points = np.zeros((count, 3))
     kept = worth_keeping(Centerlines(points, points, parents, np.ones(count)), gains)
     assert np.array_equal(kept, rooted[(rooted @ gains).argmax()])
+
+
+def test_synthetic_twigs_are_dark_walled_and_hang_together():
+    ct = Volume(np.full((56, 56, 56), -850, np.float32), np.diag([0.7, 0.7, 0.8, 1]))
+    stub = np.linspace([20, 20, 5], [20, 20, 12], 10)
+    lines, middles, walls = Centerlines(stub, stub, np.arange(-1, 9), np.full(10, 1.5)), [], []
+    for seed in range(8):
+        hu, _, grown = with_twigs(ct, np.zeros_like(ct.array), lines, np.full(3, 0.2), np.random.default_rng(seed))
+        assert np.all(grown.parents < np.arange(len(grown.points))) and grown.steps_mm.max() < 0.8
+        new = (np.arange(len(grown.points)) >= 10) & (grown.radii > 0.85)
+        middles += [*ct.with_array(hu).interpolated(grown.points[new], 0)]
+        walls += [*wall_contrast(ct.with_array(hu), grown.points, tangents(grown), grown.radii)[new]]
+    assert len(middles) > 200 and np.median(middles) < -850 and np.percentile(walls, 10) > 100

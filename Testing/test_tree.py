@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from benchmarks import analysis as measured
 from benchmarks import labels as checked
-from repair.gaps.curves import unit
+from repair.imaging.curves import unit
 from repair.imaging.files import read_mask
 from repair.imaging.volume import Volume, bounding_box
 from repair.imaging.voxels import Voxels

@@ -1,18 +1,15 @@
-"""How steady the measures are under resampling, how true the lumen and wall are on tubes, and what analysis costs."""
+"""How steady the measures are under resampling, and how true the lumen and wall are on tubes."""
 
 import argparse
-import tempfile
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from benchmarks.commands import report
 from benchmarks.labels import traced
-from repair.gaps.curves import unit
-from repair.imaging.files import read_labels, read_mask, write_volume
+from repair.imaging.curves import unit
+from repair.imaging.files import read_mask
 from repair.imaging.volume import Volume, bounding_box
 from repair.imaging.voxels import Voxels
 from repair.topology.barcodes import directional_barcode, proximity_barcode
@@ -118,28 +115,8 @@ def steadiness() -> None:
         print(f"| {path.name.removesuffix('.nii.gz')} | {' | '.join(cells)} |", flush=True)
 
 
-def speed() -> None:
-    """The lobe map is another patient's, moved onto the tree: only its size matters here."""
-    path = DATA / "trees" / "ATM-224_YangLab.nii.gz"
-    mask, lobes = read_mask(path), read_labels(DATA / "lobes" / "953948.nrrd")
-    lobes = lobes.with_array((lobes.array % 512).astype(np.uint8))
-    lobes.affine[:3, 3] += Voxels.of(mask).points.mean(axis=0) - lobes.to_ras(
-        8 * np.argwhere(lobes.array[::8, ::8, ::8]).mean(axis=0)
-    )
-    print("| command | median s | range | peak GB |\n|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        write_volume(lobes, folder / "lobes.nii.gz")
-        write_volume(
-            mask.with_array(np.pad(mask.array, ((0, 700 - mask.shape[0]), (0, 0), (0, 0)))), folder / "mask.nii.gz"
-        )
-        command = ("analyze", folder / "mask.nii.gz", "-o", folder / "case", "--progress", "none")
-        report("`analyze MASK`", *command)
-        report("`analyze MASK --lobes`", *command, "--lobes", folder / "lobes.nii.gz")
-
-
 if __name__ == "__main__":
-    parts = {"tubes": tubes, "steadiness": steadiness, "speed": speed}
+    parts = {"tubes": tubes, "steadiness": steadiness}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=list(parts))
     parts[parser.parse_args().part]()

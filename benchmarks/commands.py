@@ -1,4 +1,4 @@
-"""Time each command as a whole process, and `repair run` side by side with the ATM'22 baseline's network."""
+"""`repair run` side by side with the ATM'22 baseline's network, and `repair evaluate` against the organisers' code."""
 
 import argparse
 import json
@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.process import time_module
-from training.data import DATA, DICOM_SCAN, mask_path, scan_path
+from training.data import DATA, DICOM_SCAN, scan_path
 
 REPEATS = 3
 
@@ -24,13 +24,8 @@ def main(with_peer: bool) -> None:
     print("| command | median s | range | peak GB |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as temporary, scan_path(DICOM_SCAN) as scan:
         case = Path(temporary) / "case"
-        quietly = ("-o", case, "--progress", "none")
-        report("`--help`", "--help")
-        report("`demo`", "demo", *quietly)
-        report("`run --mask`, DICOM", "run", scan, "--mask", mask_path(DICOM_SCAN, "raw"), *quietly)
-        ours, _ = report("`run`, DICOM", "run", scan, "--device", "cpu", *quietly)
+        ours, _ = report("`run`, DICOM", "run", scan, "--device", "cpu", "-o", case, "--progress", "none")
         steps = json.loads((case / "case.json").read_bytes())["provenance"]["seconds"]
-        report("`analyze`", "analyze", case, "--progress", "none")
     notes = [f"Steps of the last run: {steps}"]
 
     for pair in json.loads((DATA / "atm22-scores.json").read_bytes())["pairs"]:

@@ -39,7 +39,10 @@ def variants(folder: Path) -> None:
     clean = tree_of(ct, "clean")
     for number, (name, change) in enumerate({"the same again": lambda ct: ct, **VARIANTS}.items()):
         changed = change(ct)
-        found, wanted = Voxels.of(tree_of(changed, str(number))), Voxels.of(clean.resampled_like(changed))
+        tree = tree_of(changed, str(number))
+        if changed.array is ct.array:  # only the header differs, so voxels correspond
+            changed, tree = ct, ct.with_array(tree.array)
+        found, wanted = Voxels.of(tree), Voxels.of(clean.resampled_like(changed))
         found, wanted = (each.subset(_unchanged(each.points, ct, changed)) for each in (found, wanted))
         both = np.sum(wanted.find(found.indices) >= 0)
         print(f"| {name} | {2 * both / (len(found) + len(wanted)):.4f} |", flush=True)

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from scipy import ndimage
 
 from repair.case import Case
-from repair.gaps.curves import cross_planes, evenly_spaced, lengths, smoothed, unit
 from repair.gaps.link import Link
+from repair.imaging.curves import cross_planes, evenly_spaced, lengths, smoothed, unit
 from repair.imaging.volume import LPS, Volume, bounding_box
 
 LINK_COLOURS = {"airway": "#009E73", "obstruction": "#D55E00", "parenchyma": "#CC79A7"}

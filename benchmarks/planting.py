@@ -6,9 +6,9 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from repair.gaps.curves import unit
 from repair.imaging.balls import best_balls
 from repair.imaging.chest import Chest
+from repair.imaging.curves import unit
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
 from repair.tree.airway_tree import AirwayTree

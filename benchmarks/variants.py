@@ -1,4 +1,4 @@
-"""Other acquisitions of one chest. Each takes a CT in LPS and gives another, in the same patient coordinates."""
+"""Other acquisitions of one chest. Each takes a CT in LPS and gives another: in the same place, or the same array."""
 
 from collections.abc import Callable
 
@@ -35,6 +35,13 @@ def _resampled(ct: Volume, matrix: np.ndarray, shape: np.ndarray) -> Volume:
 def rounded_cosines(ct: Volume) -> Volume:
     affine = ct.affine.copy()
     affine[:3, :3] = (np.eye(3) + 2e-4 * np.tri(3, k=-1)) @ affine[:3, :3]
+    return Volume(ct.array, affine)
+
+
+def turned(ct: Volume) -> Volume:
+    """The same voxels under an oblique header."""
+    affine = ct.affine.copy()
+    affine[:3, :3] = Rotation.from_rotvec([0.2, 0.1, -0.15]).as_matrix() @ affine[:3, :3]
     return Volume(ct.array, affine)
 
 
@@ -82,6 +89,7 @@ def intubated(ct: Volume) -> Volume:
 
 VARIANTS: dict[str, Callable[[Volume], Volume]] = {
     "cosines rounded": rounded_cosines,
+    "oblique header": turned,
     "neck to pelvis": neck_to_pelvis,
     "tight field of view": tight,
     "right lung only": right_lung_only,

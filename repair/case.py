@@ -17,13 +17,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from repair.analysis.results import SUMMARY_FILES, Analysis, Summary, parse_analysis, parse_summary
 from repair.errors import InputError
 from repair.gaps.edits import Edits
 from repair.gaps.link import DECISIONS, LABELS, Link
 from repair.imaging.files import read_mask, write_volume
 from repair.imaging.lungs import Boundary
 from repair.imaging.volume import Volume
+from repair.results import SUMMARY_FILES, Analysis, Summary, parse_analysis, parse_summary
 from repair.tree.corrections import Correction
 from repair.tree.ct_measures import CtMeasures
 

@@ -105,7 +105,7 @@ def _summarise(case: Case, arguments: argparse.Namespace) -> None:
 
 
 def compare(arguments: argparse.Namespace) -> None:
-    from repair.topology import comparison
+    from repair.analysis import comparison
 
     distances = comparison.compare(*arguments.cases)
     if arguments.progress == "json":

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from repair.gaps.curves import unit
+from repair.imaging.curves import unit
 from repair.imaging.volume import Volume
 
 _SPACING = np.array([0.8, 0.8, 1.0])

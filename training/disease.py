@@ -7,7 +7,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from repair.gaps.curves import unit
+from repair.imaging.curves import unit
 from repair.segment.resample import interpolation_matrix
 
 
@@ -62,10 +62,15 @@ def dent(lumen: np.ndarray, point: np.ndarray, along: np.ndarray, radius: float)
     return _of_lumen(radius - np.linalg.norm(np.cross(_offsets(lumen, point), along), axis=-1), lumen)
 
 
-def with_tube(hu: np.ndarray, lumen: np.ndarray, point: np.ndarray, along: np.ndarray, radius: float) -> np.ndarray:
+def with_tube(
+    hu: np.ndarray, lumen: np.ndarray, point: np.ndarray, along: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """A tracheal tube through `point`. It counts as lumen, since the air in it and around it is one airway."""
-    from_axis = np.linalg.norm(np.cross(_offsets(hu, point), along), axis=-1)
-    return hu + np.clip(1.6 - np.abs(from_axis - radius), 0, 1) * lumen * (200 - hu)
+    offsets = _offsets(hu, point)
+    off_wall = np.abs(np.linalg.norm(np.cross(offsets, along), axis=-1) - rng.uniform(5, 7.5))
+    wall = (off_wall < rng.uniform(0.8, 1.5)) & (offsets @ along < rng.uniform(-5, 70))
+    share = ndimage.gaussian_filter(wall.astype(np.float32), rng.uniform(0.5, 0.9), truncate=2.5)
+    return hu + share * np.maximum(rng.uniform(50, 350) - hu, 0) * ndimage.maximum_filter(lumen, 3)
 
 
 def _offsets(patch: np.ndarray, point: np.ndarray) -> np.ndarray:

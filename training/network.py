@@ -1,6 +1,6 @@
 """Train the built-in nnU-Net further: `python -m training.network WORK_FOLDER`. It resumes from that folder.
 
-In each round the network labels the training scans afresh, leniently, and then learns from what is walled.
+This is one round of self-training: the network labels the training scans, leniently, and learns from what is walled.
 """
 
 import argparse
@@ -23,11 +23,11 @@ from training.model_folder import architecture, write_model_folder
 from training.patches import draw_patch
 
 DESIGN = architecture([16, 32, 48, 64], "torch.nn.BatchNorm3d")
-PATCH = [96, 96, 96]
-LEARNING_RATE = 3e-3
-STEPS = 11_900
-LENIENCE = {0: 2.5, 4200: 1.0, 7000: 1.0}  # by the step at which each round starts
-FROZEN_FROM = 7000  # the step from which patches grow and batch norm keeps its statistics
+PATCH = [128, 128, 128]  # in smaller windows, a wide trachea has too little context
+LEARNING_RATE = 1e-3
+STEPS = 7000
+LENIENCE = 1.0
+BATCH, SIDE = 3, 56
 
 
 def loss_of(logits: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
@@ -42,17 +42,18 @@ def loss_of(logits: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
     return 4 * entropy + (1 - dice.mean()) + 0.11 * missed
 
 
-def subjects_of_round(work: Path, start: int, teacher: Path) -> list[Subject]:
-    paths = [work / f"labels-{start}" / f"{name}.npz" for name in TRAINING_SCANS]
+def labelled_subjects(work: Path, teacher: Path) -> list[Subject]:
+    paths = [work / "labels" / f"{name}.npz" for name in TRAINING_SCANS]
     for name, path in zip(TRAINING_SCANS, paths, strict=True):
         if not path.exists():
             path.parent.mkdir(exist_ok=True)
             scan = load_scan(name)
-            label(scan, find_chest(scan), load_mask(name), load_model(teacher), LENIENCE[start]).save(path)
+            label(scan, find_chest(scan), load_mask(name), load_model(teacher), LENIENCE).save(path)
     return [load_subject(path) for path in paths]
 
 
 def train(work: Path, origin: Path) -> None:
+    """Batch norm keeps the statistics that it starts with, since three patches are too few to estimate them."""
     network = load_model(origin).folds[0].requires_grad_(True).to(memory_format=torch.channels_last_3d)
     optimiser = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), weight_decay=0.02, fused=True)
     checkpoint, first = work / "checkpoint.pt", 0
@@ -62,22 +63,15 @@ def train(work: Path, origin: Path) -> None:
         optimiser.load_state_dict(saved["optimiser"])
         first = saved["step"]
 
+    subjects = labelled_subjects(work, origin)
+    shares = np.sqrt([subject.lines.steps_mm.sum() for subject in subjects])  # a deep tree has more to teach
     started, losses = time.perf_counter(), []
     for step in range(first, STEPS):
-        if step == first or step in LENIENCE:
-            start = max(start for start in LENIENCE if start <= step)
-            subjects = subjects_of_round(work, start, work / "airways" if step else origin)
-            # A deep tree has more to teach.
-            shares = np.sqrt([subject.lines.steps_mm.sum() for subject in subjects])
-        rng = np.random.default_rng(step)
-        frozen = step >= FROZEN_FROM
-        network.train(not frozen)
-        optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(
-            (step + 1) / 100, (1 + math.cos(math.pi * step / STEPS)) / 2
-        )
-        count, side = (3, 56) if frozen else (4, 48)
-        chosen = rng.choice(len(subjects), count, p=shares / shares.sum())
-        batch = torch.from_numpy(np.stack([draw_patch(subjects[index], side, rng) for index in chosen]))
+        rng = np.random.default_rng([1, step])
+        schedule = min((step + 1) / 100, (1 + math.cos(math.pi * step / STEPS)) / 2)
+        optimiser.param_groups[0]["lr"] = LEARNING_RATE * schedule
+        chosen = rng.choice(len(subjects), BATCH, p=shares / shares.sum())
+        batch = torch.from_numpy(np.stack([draw_patch(subjects[index], SIDE, rng) for index in chosen]))
         with torch.autocast("cpu", torch.bfloat16):
             logits = network(batch[:, :1].contiguous(memory_format=torch.channels_last_3d))
         loss = loss_of(logits, batch)

@@ -9,7 +9,7 @@ from numba import njit
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from repair.gaps.curves import unit
+from repair.imaging.curves import unit
 from repair.imaging.volume import Volume
 from repair.segment.resample import interpolation_matrix
 from repair.train import scanners
@@ -17,6 +17,7 @@ from repair.tree.centerlines import Centerlines
 from training import disease
 from training.labels import FAINTEST_WALL_HU, Subject, worth_keeping
 from training.model_folder import MEAN_HU, SPACING_MM, STD_HU, WINDOW_HU
+from training.twigs import with_twigs
 from training.walls import tangents, wall_contrast
 
 # Where patches are centred, and how often.
@@ -40,16 +41,20 @@ def draw_patch(subject: Subject, side: int, rng: np.random.Generator) -> np.ndar
     indices = (subject.ct.to_index(subject.lines.points) - offset) @ np.linalg.inv(matrix).T
     points = Volume(hu, _GRID).to_ras(indices)
     inside = np.all((indices > -1) & (indices < side), axis=1)
-    if kind == "lung" and rng.random() < 0.55:
+    hollow = kind == "lung" and rng.random() < 0.35
+    if hollow:
         hu, lumen[:], trust[:], inside[:] = disease.cavity(hu, rng), 0, 1, False
     lines = Centerlines(points, points, subject.lines.parents, subject.lines.radii / shrink).subset(inside)
+    if kind in ("centreline", "lung") and not hollow and rng.random() < 0.6:
+        blur_mm = np.array([max(0.42 * subject.slice_mm, 0.4), *[rng.uniform(0.25, 0.65)] * 2]) / shrink
+        hu, lumen, lines = with_twigs(Volume(hu, _GRID), lumen, lines, blur_mm, rng)
 
     hu, mucus = _blocked(_diseased(hu, lumen, lines, rng), lumen, lines, rng)
     hu = disease.with_streaks(hu, rng) if rng.random() < (0.45 if kind == "trunk" else 0.04) else hu
     clean, hu, slice_mm = _rescanned(hu, subject.slice_mm / shrink, shrink, rng)
 
     centreline = np.zeros_like(hu)
-    if inside.any():
+    if len(lines.points):
         visible = _visible(Volume(clean, _GRID), lines, max(FAINTEST_WALL_HU, 0.5 * float((hu - clean).std())))
         seen, unseen = (_tube_distances(lines, chosen, hu.shape, slice_mm) for chosen in (visible, ~visible))
         faded = (unseen < 2.2) & (unseen < seen) & (seen > THINNEST_MM)
@@ -111,12 +116,12 @@ def _blocked(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The patch, perhaps with something in an airway, and the share of each voxel that is then no longer lumen."""
     filled, chance = np.zeros_like(hu), rng.random()
-    if len(lines.radii) and lines.radii.max() > 3.5 and chance < 0.4:
+    if len(lines.radii) and lines.radii.max() > 3.5 and chance < 0.5:
         wide = lines.points[lines.radii > 0.75 * lines.radii.max(), ::-1] / SPACING_MM
         point, radius = wide.mean(axis=0), lines.radii.max() / SPACING_MM[1]
         along = np.linalg.svd(wide - point)[2][0]
-        if radius > 8.5 and chance < 0.15:
-            return disease.with_tube(hu, lumen, point + rng.normal(0, 1.5, 3), along, rng.uniform(5, 7.5)), filled
+        if radius > 7.5 and chance < 0.35:
+            return disease.with_tube(hu, lumen, point + rng.normal(0, 1.5, 3), along, rng), filled
         width = radius * rng.uniform(0.7, 2)
         behind = unit(np.cross(along, rng.normal(size=3))) * (width + radius * rng.uniform(-0.2, 0.6))
         filled = disease.dent(lumen, point + behind, along, width)

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
-from repair.gaps.curves import cross_planes, ring, unit
 from repair.imaging.chest import Chest
+from repair.imaging.curves import cross_planes, ring, unit
 from repair.imaging.volume import Volume, voxel_indices
 from repair.tree.centerlines import Centerlines
 

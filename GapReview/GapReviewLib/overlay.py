@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from repair.gaps.curves import evenly_spaced, smoothed, unit
 from repair.gaps.link import Link
+from repair.imaging.curves import evenly_spaced, smoothed, unit
 from repair.imaging.surface import Surface
 from repair.review.evidence import clearest_direction, view_planes
 from repair.tree.anatomy import rgb

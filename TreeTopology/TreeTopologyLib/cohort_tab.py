@@ -1,7 +1,7 @@
 """The patient's measures as percentiles of the atlas's cohort."""
 
-from repair.analysis.results import Analysis
 from repair.report import plots
+from repair.results import Analysis
 from RepAirLib import widgets
 from RepAirLib.canvas import QtPen
 from TreeTopologyLib.stage import Stage

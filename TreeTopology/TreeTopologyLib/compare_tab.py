@@ -5,9 +5,9 @@ import functools
 import numpy as np
 import slicer
 
-from repair.analysis.results import Analysis
 from repair.report import plots
 from repair.report.wording import MEASURES, shown
+from repair.results import Analysis
 from RepAirLib import widgets
 from RepAirLib.canvas import QtPen
 from RepAirLib.table import Column, Table

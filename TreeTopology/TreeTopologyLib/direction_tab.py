@@ -3,10 +3,10 @@
 import numpy as np
 import qt
 
-from repair.analysis.results import Analysis
-from repair.gaps.curves import unit
+from repair.imaging.curves import unit
 from repair.imaging.surface import Surface
 from repair.report import plots
+from repair.results import Analysis
 from repair.topology.bars import direction, sweep
 from RepAirLib import widgets
 from TreeTopologyLib.stage import PLAIN, Stage, asBytes

@@ -8,8 +8,9 @@ import slicer
 
 from repair.errors import InputError
 from repair.tree.corrections import Correction
+from repair.tree.labels import label_tree
 from RepAirLib import cases, installer, views, widgets
-from RepAirLib.background import EXPECTED, explain
+from RepAirLib.background import EXPECTED, Background, explain
 from RepAirLib.case import SEGMENTATION, SceneCase
 from TreeTopologyLib.cohort_tab import CohortTab
 from TreeTopologyLib.compare_tab import CompareTab
@@ -28,7 +29,7 @@ class TopologyPanel:
         self.subject: Subject | None = None
         self.stage: Stage | None = None
         self._shown, self._lastCase = False, None
-        self._clicks = views.Clicks(self._onClick)
+        self._clicks, self._relabelling = views.Clicks(self._onClick), Background()
         self.message, self.stale = widgets.Message(), widgets.Message()
         self.job = Job(self._refresh, self.message.warn)
 
@@ -129,6 +130,7 @@ class TopologyPanel:
         self._refresh()
 
     def _release(self) -> None:
+        self._relabelling.forget()
         for tab in self._tabs:
             tab.loaded = False
         if self.stage:
@@ -173,10 +175,12 @@ class TopologyPanel:
             self.message.show("")
 
     def _correct(self, corrections: list[Correction]) -> None:
-        assert self.subject
+        assert self.subject and self.stage
         self.subject.correct(corrections)
         self._checkFreshness()
         self._again()
+        tree = self.stage.tree.tree
+        self._relabelling.run(lambda: label_tree(tree, corrections), self.tree.preview, self.message.warn)
 
     def _onClick(self, click: views.Click) -> None:
         if (

@@ -7,10 +7,10 @@ import numpy as np
 import qt
 import slicer
 
-from repair.analysis.results import Analysis
 from repair.atlas.atlas import read_atlas
 from repair.atlas.placement import Placement
 from repair.report import plots
+from repair.results import Analysis
 from repair.treespace.encoding import curves_of
 from repair.treespace.tree import Tree
 from RepAirLib import settings, widgets

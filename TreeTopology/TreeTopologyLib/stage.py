@@ -3,7 +3,7 @@
 import numpy as np
 import slicer
 
-from repair.gaps.curves import unit
+from repair.imaging.curves import unit
 from repair.imaging.surface import Surface
 from repair.report.plots import CHOSEN
 from repair.tree.airway_tree import AirwayTree

@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 import slicer
 
-from repair.analysis.results import Analysis, parse_analysis
 from repair.case import ANALYSIS, encode_corrections
 from repair.errors import InputError
 from repair.imaging.volume import Volume, voxel_indices
+from repair.results import Analysis, parse_analysis
 from repair.tree.corrections import Correction
 from RepAirLib import cases, settings
 from RepAirLib.background import Failed

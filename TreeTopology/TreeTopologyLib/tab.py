@@ -5,7 +5,7 @@ from typing import Any
 
 import qt
 
-from repair.analysis.results import Analysis
+from repair.results import Analysis
 from RepAirLib import widgets
 from RepAirLib.canvas import Canvas, QtPen
 from TreeTopologyLib.stage import Stage, labelColours

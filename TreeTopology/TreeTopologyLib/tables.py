@@ -6,7 +6,7 @@ from pathlib import Path
 import slicer
 import vtk
 
-from repair.analysis.results import Analysis
+from repair.results import Analysis
 from repair.tables import rows_of, write_csv
 from repair.tree.measures import Branch
 from TreeTopologyLib.subject import Subject

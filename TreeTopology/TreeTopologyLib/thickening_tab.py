@@ -3,8 +3,8 @@
 import numpy as np
 import qt
 
-from repair.analysis.results import Analysis
 from repair.report import plots
+from repair.results import Analysis
 from repair.topology.bars import Barcode
 from RepAirLib import widgets
 from RepAirLib.drawing import balls, tubes

@@ -2,15 +2,17 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import qt
 
-from repair.analysis.results import Analysis
 from repair.report import plots
 from repair.report.wording import MEASURES, shown
+from repair.results import Analysis
 from repair.tree.anatomy import CENTRAL, COLOURS, LOBES, NAMES, SEGMENTS
 from repair.tree.corrections import Correction
+from repair.tree.labels import Labelling
 from RepAirLib import widgets
 from RepAirLib.canvas import Canvas, QtPen
 from RepAirLib.drawing import tubes
@@ -95,6 +97,16 @@ class TreeTab(Tab):
         count = len(stage.subject.corrections)
         self.forget.setText(f"Forget my {count} correction{'s' * (count > 1)}")
         self.forget.setVisible(count > 0)
+
+    def preview(self, labelling: Labelling) -> None:
+        """New labels on the same tree, while all that follows from them is still being computed."""
+        branches = [
+            replace(branch, label=label, confidence=labelling.confidences[label])
+            for branch, label in zip(self.analysis.branches, labelling.labels, strict=True)
+        ]
+        self.load(replace(self.analysis, labelling=labelling, branches=branches), self.stage)
+        if self.page.visible:
+            self.activate()
 
     def activate(self) -> None:
         self.stage.showTree()

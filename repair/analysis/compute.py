@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from repair.analysis.results import Analysis
 from repair.atlas.atlas import Atlas
 from repair.atlas.placing import place
 from repair.case import Case
@@ -15,6 +14,7 @@ from repair.gaps.assembly import Assembler
 from repair.imaging.lungs import Boundary
 from repair.imaging.volume import LPS
 from repair.imaging.voxels import Voxels
+from repair.results import Analysis
 from repair.topology.barcodes import CAVITY_ERROR_MM, cavity_barcode, directional_barcode, proximity_barcode
 from repair.topology.bars import Barcode
 from repair.tree.airway_tree import AirwayTree

@@ -9,7 +9,6 @@ import numpy as np
 
 from repair import case as cases
 from repair.analysis.compute import CAVITY_ERRORS_MM, Traced, analyse, trace
-from repair.analysis.results import write_analysis, write_segments
 from repair.atlas.atlas import STARTER, atlas_file, read_atlas
 from repair.case import Case
 from repair.errors import InputError
@@ -23,6 +22,7 @@ from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
 from repair.progress import Steps
 from repair.report.page import report
+from repair.results import write_analysis, write_segments
 from repair.review.evidence import blockage
 from repair.tree.anatomy import LABELS
 from repair.tree.centerlines import trace_centerlines

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from repair.gaps.curves import unit
+from repair.imaging.curves import unit
 from repair.imaging.surface import Surface
 from repair.imaging.volume import LPS
 from repair.tree.airway_tree import AirwayTree

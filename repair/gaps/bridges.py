@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from repair.gaps.curves import arc_lengths
 from repair.gaps.link import Link
 from repair.gaps.pieces import Pieces
 from repair.imaging.balls import best_balls
+from repair.imaging.curves import arc_lengths
 from repair.imaging.volume import LPS
 from repair.imaging.voxels import FACES, face_steps
 

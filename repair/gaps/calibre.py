@@ -7,8 +7,8 @@ calibre would read as a stenosis that the patient does not have.
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from repair.gaps.curves import arc_lengths, evenly_spaced, ring, smoothed, unit
 from repair.gaps.sampler import CtSampler
+from repair.imaging.curves import arc_lengths, evenly_spaced, ring, smoothed, unit
 from repair.tree.centerlines import Centerlines
 
 LUMEN_HU = -750

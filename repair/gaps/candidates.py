@@ -7,10 +7,10 @@ from dataclasses import dataclass, fields
 import numpy as np
 from scipy.spatial import KDTree
 
-from repair.gaps.curves import evenly_spaced, hermite, lengths, unit
 from repair.gaps.routes import OPEN_HU, STATIONS, follow_lumen, lumen_cost, peak_hu
 from repair.gaps.sampler import CtSampler
 from repair.gaps.tracking import track_lumen
+from repair.imaging.curves import evenly_spaced, hermite, lengths, unit
 from repair.imaging.voxels import best_of_each
 from repair.tree.centerlines import Centerlines
 

@@ -8,9 +8,9 @@ from torch import nn
 
 from repair.errors import InputError
 from repair.gaps.candidates import CONTEXT_POINTS, Candidates
-from repair.gaps.curves import cross_planes, evenly_spaced, lengths, ring, smoothed, unit
 from repair.gaps.link import LABELS
 from repair.gaps.sampler import CtSampler
+from repair.imaging.curves import cross_planes, evenly_spaced, lengths, ring, smoothed, unit
 from repair.segment.checkpoint import read_checkpoint
 
 WEIGHTS = Path(__file__).parents[1] / "assets" / "gap_classifier.pt"

@@ -11,11 +11,11 @@ from repair.errors import InputError
 from repair.gaps.calibre import fit_to_lumen
 from repair.gaps.candidates import Candidates, find_candidates
 from repair.gaps.classifier import GapNetwork, classify
-from repair.gaps.curves import evenly_spaced, lengths
 from repair.gaps.link import LABELS, Link
 from repair.gaps.pieces import Pieces
 from repair.gaps.sampler import CtSampler
 from repair.imaging.chest import Chest
+from repair.imaging.curves import evenly_spaced, lengths
 from repair.imaging.volume import Volume
 from repair.tree.centerlines import Centerlines, trace_centerlines
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from repair.gaps.curves import cross_planes, evenly_spaced, lengths, ring, smoothed
 from repair.gaps.sampler import CtSampler
+from repair.imaging.curves import cross_planes, evenly_spaced, lengths, ring, smoothed
 
 STATIONS = 12
 OPEN_HU = -400  # a route that is denser than this somewhere is not an open lumen

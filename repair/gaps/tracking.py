@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from repair.gaps.curves import cross_planes, evenly_spaced, ring, smoothed, unit
 from repair.gaps.routes import STATIONS, lumen_cost
 from repair.gaps.sampler import CtSampler
+from repair.imaging.curves import cross_planes, evenly_spaced, ring, smoothed, unit
 from repair.imaging.voxels import best_of_each
 from repair.tree.centerlines import Centerlines
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from repair.analysis.results import Analysis
 from repair.case import Case
 from repair.gaps.link import Link
 from repair.imaging.limits import THICK_SLICE_MM, has_thick_slices
@@ -14,6 +13,7 @@ from repair.report import plots
 from repair.report.markup import document, figure, row, table, text
 from repair.report.tree_plot import UNSURE, VIEWS, tree_plot
 from repair.report.wording import MEASURES, NEED_THIN_SLICES, shown
+from repair.results import Analysis
 from repair.review.findings import is_finding, place
 from repair.tree.anatomy import NAMES
 

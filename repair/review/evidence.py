@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from repair.gaps.curves import arc_lengths, cross_planes, evenly_spaced, lengths, smoothed, unit
 from repair.gaps.link import Link
+from repair.imaging.curves import arc_lengths, cross_planes, evenly_spaced, lengths, smoothed, unit
 from repair.imaging.files import AIR_HU
 from repair.imaging.volume import Volume
 from repair.tree.centerlines import Centerlines

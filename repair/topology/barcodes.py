@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
-from repair.gaps.curves import unit
+from repair.imaging.curves import unit
 from repair.topology.bars import Barcode, longest_first
 from repair.topology.distances import distance_matrix
 from repair.tree.airway_tree import AirwayTree

@@ -17,6 +17,16 @@ def _apart(first: np.ndarray, row: int, second: np.ndarray, column: int) -> floa
     return abs(first[row, 0] - second[column, 0]) + abs(first[row, 1] - second[column, 1])
 
 
+@compiled(inline="always")
+def _shorten(column: int, way: float, reach: np.ndarray, columns: np.ndarray, seen: int) -> int:
+    """Note a shorter way to a column, and give how many `columns` have been reached."""
+    if reach[column] == np.inf:
+        columns[seen] = column
+        seen += 1
+    reach[column] = way
+    return seen
+
+
 @compiled()
 def _take_nearest(columns: np.ndarray, done: int, seen: int, reach: np.ndarray, bound: float) -> int:
     """Move the nearest of `columns[done:seen]` to `done` and give it, if it is nearer than `bound`."""
@@ -66,11 +76,8 @@ def _cover(first: np.ndarray, second: np.ndarray, limit: float) -> float:
                     continue
                 if owner[column] == _FREE:
                     best, end = way, (row, column)
-                    continue
-                if reach[column] == np.inf:
-                    columns[seen] = column
-                    seen += 1
-                reach[column], came_from[column] = way, row
+                else:
+                    seen, came_from[column] = _shorten(column, way, reach, columns, seen), row
             column = _take_nearest(columns, done, seen, reach, best)
             if column == _FREE:
                 break
@@ -110,11 +117,8 @@ def _squared_wasserstein(first: np.ndarray, second: np.ndarray) -> float:
                     continue
                 if owner[column] == _FREE:
                     best, end = way, (row, column)
-                    continue
-                if reach[column] == np.inf:
-                    columns[seen] = column
-                    seen += 1
-                reach[column], came_from[column] = way, row
+                else:
+                    seen, came_from[column] = _shorten(column, way, reach, columns, seen), row
             column = _take_nearest(columns, done, seen, reach, best)
             if column == _FREE:
                 break

@@ -8,10 +8,10 @@ import torch
 from repair.case import Case
 from repair.gaps.candidates import candidates_along
 from repair.gaps.classifier import CHANNELS, POSITIONS, GapNetwork, profiles
-from repair.gaps.curves import evenly_spaced
 from repair.gaps.link import LABELS
 from repair.gaps.routes import OPEN_HU, STATIONS, peak_hu
 from repair.gaps.sampler import CtSampler
+from repair.imaging.curves import evenly_spaced
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
 from repair.train.gap_samples import Subject, planted_samples

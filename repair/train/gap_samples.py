@@ -10,12 +10,12 @@ from scipy.spatial import KDTree
 
 from repair.gaps.candidates import find_candidates
 from repair.gaps.classifier import profiles
-from repair.gaps.curves import evenly_spaced, lengths, unit
 from repair.gaps.link import LABELS
 from repair.gaps.pieces import Pieces
 from repair.gaps.routes import OPEN_HU, peak_hu
 from repair.gaps.sampler import CtSampler
 from repair.imaging.chest import find_chest
+from repair.imaging.curves import evenly_spaced, lengths, unit
 from repair.imaging.volume import Volume, voxel_indices
 from repair.imaging.voxels import ALL_NEIGHBOURS, Voxels, face_steps
 from repair.tree.centerlines import Centerlines, distance_to_root, trace_centerlines

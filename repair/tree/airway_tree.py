@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from repair.gaps.curves import arc_lengths
+from repair.imaging.curves import arc_lengths
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from repair.gaps.curves import unit
+from repair.imaging.curves import unit
 from repair.tree.airway_tree import AirwayTree
 from repair.tree.anatomy import LABELS, LOBE_OF, LOBES, SEGMENTS, SIDES
 from repair.tree.corrections import Correction

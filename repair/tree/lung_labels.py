@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from repair.gaps.curves import unit
+from repair.imaging.curves import unit
 from repair.tree.airway_tree import AirwayTree
 from repair.tree.priors import MEMBERS, SETS, SUBSUPERIOR, UNDIVIDED, Lung, bits
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from repair.gaps.curves import arc_lengths, unit
+from repair.imaging.curves import arc_lengths, unit
 from repair.tree.airway_tree import AirwayTree
 from repair.tree.labels import Labelling
 

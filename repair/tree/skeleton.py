@@ -12,8 +12,8 @@ from scipy.sparse.linalg import splu
 from scipy.spatial.distance import cdist
 
 from repair.errors import InputError
-from repair.gaps.curves import unit
 from repair.imaging.balls import best_balls
+from repair.imaging.curves import unit
 from repair.imaging.voxels import Voxels
 from repair.tree.airway_tree import AirwayTree
 from repair.tree.centerlines import Centerlines, trace_centerlines

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.special import chndtr, ndtr
 
-from repair.gaps.curves import cross_planes, ring, unit
+from repair.imaging.curves import cross_planes, ring, unit
 from repair.imaging.files import AIR_HU
 from repair.imaging.volume import Volume
 

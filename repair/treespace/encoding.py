@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from repair.gaps.curves import arc_lengths, evenly_spaced
+from repair.imaging.curves import arc_lengths, evenly_spaced
 from repair.tree.airway_tree import AirwayTree
 from repair.tree.anatomy import OFTEN_ABSENT, SEGMENTS
 from repair.tree.labels import Labelling
