@@ -24,7 +24,7 @@ def affineOf(volumeNode: slicer.vtkMRMLVolumeNode) -> np.ndarray:
     return slicer.util.arrayFromVTKMatrix(matrix)
 
 
-def acquiredAffine(volumeNode: slicer.vtkMRMLVolumeNode) -> np.ndarray:
+def acquiredAffine(volumeNode: slicer.vtkMRMLVolumeNode, refuseUneven: bool = False) -> np.ndarray:
     """Slicer's DICOM loader stacks tilted or uneven slices squarely, under a transform that puts each in its place."""
     square, parent = volumeOf(volumeNode), volumeNode.GetParentTransformNode()
     if parent is None or "acquisition transform" not in parent.GetName():
@@ -34,7 +34,7 @@ def acquiredAffine(volumeNode: slicer.vtkMRMLVolumeNode) -> np.ndarray:
     places = _through(parent.GetTransformToParent(), square.to_ras(indices))
     fit = np.linalg.lstsq(np.column_stack([indices[:, ::-1], np.ones(len(indices))]), places)[0]
     acquired = Volume(square.array, np.vstack([fit.T, [0, 0, 0, 1]]))
-    if (error := np.abs(acquired.to_ras(indices) - places).max()) > 0.25 * square.spacing[0]:
+    if refuseUneven and (error := np.abs(acquired.to_ras(indices) - places).max()) > 0.25 * square.spacing[0]:
         raise InputError(f"slices are missing or unevenly spaced: one lies {error:.2f} mm from its place in the stack")
     return square.affine if acquired.same_grid(square) else acquired.affine
 

@@ -128,12 +128,8 @@ class Worker:
     def _cause(self, status: int) -> str:
         if message := self._result.get("message"):
             return explain(message)
-        if (
-            status < 0
-            or status == _KILLED_UNDER_A_SHELL
-            or not self._lastLines
-            or _LAUNCHERS_WORD in self._lastLines[-1]
-        ):
+        killed = status < 0 or status == _KILLED_UNDER_A_SHELL
+        if killed or not self._lastLines or _LAUNCHERS_WORD in self._lastLines[-1]:
             return f"The worker was killed (status {status}), most often because memory ran out."
         return "\n".join([f"The worker failed (status {status}). Its last words were:", *self._lastLines])
 

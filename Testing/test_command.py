@@ -190,3 +190,38 @@ def test_an_update_killed_after_its_commit_is_finished_by_the_next_reader(case_f
     case = read_case(case_folder)
     assert case.links == expected.links
     assert np.array_equal(case.airways.array, expected.airways.array)
+
+
+KILLED_AT_EACH_STEP = """
+import itertools, os, shutil, sys
+from dataclasses import replace
+from pathlib import Path
+import numpy as np
+from repair.case import read_case, write_case
+
+folder, outcomes = Path(sys.argv[1]), []
+old = read_case(folder)
+small = old.initial.with_array(np.ones((4, 4, 4), bool))
+write_case(old := replace(old, initial=small, airways=small), folder)
+other = small.with_array(np.ones((5, 5, 5), bool))
+new = replace(old, initial=other, airways=other, links=[], warnings=["new"])
+for step in itertools.count():
+    copy = shutil.copytree(folder, folder.with_name(f"{step}"))
+    if os.fork() == 0:
+        events = itertools.count()
+        changing = ("open", "os.mkdir", "os.rename", "os.remove", "os.rmdir")
+        sys.addaudithook(lambda event, arguments: event in changing and next(events) == step and os._exit(9))
+        write_case(new, copy)
+        os._exit(0)
+    killed, case = os.wait()[1], read_case(copy)
+    print(case.initial.shape[0], case.airways.shape[0], bool(case.links), case.warnings == ["new"])
+    if not killed:
+        break
+"""
+
+
+def test_a_kill_at_any_step_of_a_write_leaves_the_earlier_case_or_the_new_one_whole(stored_case):
+    done = subprocess.run([sys.executable, "-c", KILLED_AT_EACH_STEP, stored_case], capture_output=True, text=True)
+    outcomes = done.stdout.splitlines()
+    assert done.returncode == 0, done.stderr
+    assert set(outcomes) == {"4 4 True False", "5 5 False True"} and outcomes == sorted(outcomes) and len(outcomes) > 15

@@ -144,11 +144,15 @@ def test_a_tilted_gantry_is_measured_where_its_slices_lie(user, phantom, cut):
     assert np.array_equal(shown > 0, airways.array)
 
 
-def test_a_series_with_a_missing_slice_is_refused(user, phantom):
+def test_a_series_with_a_missing_slice_is_refused_but_its_earlier_case_opens(user, phantom, stored_case):
     slices = np.arange(phantom.ct.shape[0])
     panel = under_acquisition_transform(user, phantom.ct, np.outer((slices > 100) - slices / slices.max(), [0, 0, 1]))
     apply(user, panel)
     assert "missing or unevenly spaced" in panel.message.label.text
+    user.answers.append(stored_case)
+    user.click(panel.open)
+    user.wait(lambda: not panel.run.active)
+    assert panel.case
 
 
 def test_a_removed_segmentation_leaves_nothing_behind_and_no_other_takes_its_place(user, panel, phantom, cut):

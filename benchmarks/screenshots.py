@@ -2,11 +2,30 @@
 
 import tempfile
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
 
 from benchmarks.slicer_host import start
+from repair.gaps.link import LABELS
 from training.data import DICOM_SCAN, scan_path
 
 DOCS = Path(__file__).parents[1] / "docs"
+
+
+def draw_examples(user: Any, panel: Any, home: Path) -> None:
+    """The panel's evidence for a plain link of each class, side by side."""
+    review, pictures = panel.case.review, []
+    for label in LABELS:
+        own = [link for link in review.offered() if link.label == label and 4 < link.length_mm < 14]
+        panel.select(max(own, key=lambda link: link.confidence**20 * link.radius_mm**2 * review.stakes_mm[link.id]).id)
+        user.wait()
+        panel.evidence.canvas.raw.grab().save(str(home / "link.png"))
+        pictures.append(
+            np.pad(Image.open(home / "link.png").convert("RGB"), [(8, 8), (8, 8), (0, 0)], constant_values=239)
+        )
+    Image.fromarray(np.hstack(pictures)).save(DOCS / "links.png")
 
 
 def main(home: Path) -> None:
@@ -32,6 +51,7 @@ def main(home: Path) -> None:
     )
     user.wait(lambda: not reviewing.case.busy)
     user.screenshot(DOCS / "review.png")
+    draw_examples(user, reviewing, home)
 
     exploring = user.select_module("TreeTopology")
     user.wait(lambda: exploring.stage)

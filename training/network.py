@@ -39,7 +39,7 @@ def loss_of(logits: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
     each = (1, 2, 3)
     dice = (2 * (predicted * lumen).sum(each) + 200) / ((predicted**2 + lumen**2 * trust).sum(each) + 200)
     missed = (functional.softplus(-margin) * centreline).sum() / (centreline.sum() + 50)
-    return 4 * entropy + (1 - dice.mean()) + 0.11 * missed
+    return 4 * entropy + (1 - dice.mean()) + 0.2 * missed
 
 
 def labelled_subjects(work: Path, teacher: Path) -> list[Subject]:

@@ -86,7 +86,7 @@ class Run:
         """Only voxels and geometry go to the worker."""
         self._onEvent({"step": "copy", "fraction": 0})
         try:
-            ct, affine = volumeOf(request.volumeNode), acquiredAffine(request.volumeNode)
+            ct, affine = volumeOf(request.volumeNode), acquiredAffine(request.volumeNode, refuseUneven=True)
             check_size(ct.shape[::-1])
             layers = request.segmentationNode and segmentLayers(
                 request.segmentationNode, request.segmentIds, request.volumeNode

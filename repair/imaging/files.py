@@ -4,6 +4,7 @@ import locale
 import shutil
 import sys
 import tempfile
+import threading
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -24,6 +25,7 @@ from repair.imaging.volume import FLIP_LPS_RAS, Volume, shear
 AIR_HU = -1024
 _AIR, _DENSEST_HU = np.float32(AIR_HU), 3071
 _SQUARE = 1e-5  # the shear that rounding to float32 can leave
+_ONE_READER = threading.Lock()  # a sheared file needs a setting that holds for the whole process
 
 if sys.platform == "win32":  # ITK hands UTF-8 paths to the C library, which otherwise reads them in the local code page
     locale.setlocale(locale.LC_CTYPE, ".UTF8")
@@ -139,7 +141,7 @@ def _hounsfield(planes: Iterable[np.ndarray], shape: tuple[int, ...], affine: np
 def _reader(path: Path) -> Iterator[sitk.ImageFileReader]:
     """One that has read the header, of a size within the limit."""
     suffix = "".join(path.suffixes[-2 if path.suffix.lower() == ".gz" else -1 :])
-    with ExitStack() as stack:
+    with _ONE_READER, ExitStack() as stack:
         if suffix.lower().startswith(".nii") and not (suffix.islower() or suffix.isupper()):
             folder = stack.enter_context(tempfile.TemporaryDirectory())  # the NIfTI library refuses mixed case
             path = shutil.copyfile(path, Path(folder) / f"volume{suffix.lower()}")

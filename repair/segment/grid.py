@@ -14,7 +14,7 @@ from repair.segment.resample import sampling_matrix
 class Grid:
     """Along each axis of `scan`, the network has `shape` voxels, `factors` times as large, from its index `first` on.
 
-    `planned` is the spacing that the model asks for.
+    `planned` is the spacing that the model asks for, and `anchor` the index of a landmark, if it was given one.
     """
 
     scan: Volume
@@ -22,6 +22,7 @@ class Grid:
     shape: np.ndarray
     factors: np.ndarray
     first: np.ndarray
+    anchor: np.ndarray | None = None
 
     @classmethod
     def fitted(cls, scan: Volume, spacing: np.ndarray) -> Grid:
@@ -34,8 +35,9 @@ class Grid:
         """At `spacing`, with a voxel on the scan's voxel at the RAS point `landmark`, and just covering the scan."""
         # Formats round a voxel's size differently, which must not move the grid.
         factors = (spacing / scan.spacing).round(3)
-        first = (np.rint(scan.to_index(landmark)) + 0.5) % factors - 0.5
-        return cls(scan, spacing, ((np.array(scan.shape) - 0.5 - first) // factors).astype(int) + 1, factors, first)
+        anchor, from_edge = np.divmod(np.rint(scan.to_index(landmark)) + 0.5, factors)
+        shape = ((scan.shape - from_edge) // factors).astype(int) + 1
+        return cls(scan, spacing, shape, factors, from_edge - 0.5, anchor.astype(int))
 
     @property
     def volume(self) -> Volume:

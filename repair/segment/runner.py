@@ -44,16 +44,11 @@ def segment(
     patch = [1] * flat + list(configuration.patch_size)
     spacing = np.array([scan.spacing[0]] * flat + list(configuration.spacing))
     grid = Grid.fitted(scan, spacing) if landmark is None else Grid.through(scan, spacing, landmark)
-    corner = (
-        None
-        if landmark is None
-        else np.rint(grid.volume.to_index(scan.to_ras(np.rint(scan.to_index(landmark))))).astype(int)
-    )
 
     # A GPU tunes its kernels for each new shape, which costs more than trimming saves.
     trim = model.window_independent and hardware.device.type == "cpu" and not flat
     strides = np.prod(configuration.pool_op_kernel_sizes, axis=0) if trim else None
-    windows = plan_windows(grid.volume, region.oriented(model.directions), patch, step, strides, corner)
+    windows = plan_windows(grid.volume, region.oriented(model.directions), patch, step, strides, grid.anchor)
     box = tuple(
         slice(min(window.box[axis].start for window in windows), max(window.box[axis].stop for window in windows))
         for axis in range(3)
