@@ -6,11 +6,13 @@ from scipy import ndimage
 
 from repair.gaps.assembly import apply_links
 from repair.gaps.classifier import load_classifier
+from repair.gaps.corners import welded
 from repair.gaps.link import Link
 from repair.gaps.pieces import Pieces
 from repair.gaps.proposal import find_root, propose_links
 from repair.imaging.chest import find_chest
 from repair.imaging.volume import Volume
+from repair.imaging.voxels import ALL_NEIGHBOURS
 from repair.phantom import Tube, paint
 
 
@@ -156,3 +158,17 @@ def test_a_swarm_of_fragments_gets_no_links_but_a_string_of_them_is_bridged(phan
     assert not any(
         np.abs(np.subtract(end, centre)).max() < 6 for link in links for end in link.points[:: len(link.points) - 1]
     )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_welding_joins_just_what_touches_at_a_corner_and_spares_large_pieces_and_swarms(seed):
+    mask = Volume(np.random.default_rng(seed).random((14, 14, 14)) < 0.03, np.diag([10.0, 10, 10, 1]))
+    pieces = Pieces(mask)
+    joined, touching = welded(pieces), pieces.voxels.pieces(ALL_NEIGHBOURS)
+    after = joined.pieces()[joined.find(pieces.voxels.indices)]
+    assert touching.max() < pieces.labels.max()
+    assert all(len(set(after[touching == group])) == 1 for group in set(touching))
+    assert len(joined) <= len(pieces.voxels) + 2 * len(pieces.voxels.edges(ALL_NEIGHBOURS)[0])
+    assert len(welded(pieces, 500)) == len(pieces.voxels)
+    crowded = Pieces(Volume(mask.array, np.diag([1.2, 1.2, 1.2, 1])))
+    assert len(welded(crowded)) < len(pieces.voxels) + 0.3 * (len(joined) - len(pieces.voxels))

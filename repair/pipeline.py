@@ -16,7 +16,7 @@ from repair import __version__
 from repair.analysis.job import AnalysisOptions, analyse_and_write
 from repair.case import Case, check_replaceable, read_inputs, read_sources
 from repair.errors import InputError
-from repair.gaps.corners import corner_links
+from repair.gaps.corners import corner_links, welded
 from repair.gaps.pieces import Pieces
 from repair.imaging.chest import Chest, find_chest
 from repair.imaging.files import Scan, as_stored, read_mask, read_scan
@@ -47,6 +47,8 @@ class Settings:
 
 
 DEFAULTS, USUAL_ANALYSIS = Settings(), AnalysisOptions()
+# On the scan's grid a thin branch falls into voxels that touch at corners. Larger pieces are for a reviewer to join.
+_WELDED_MM3 = 100
 
 
 def run(
@@ -217,7 +219,7 @@ def _segment(
             "lumen": settings.lumen,
         },
     }
-    return initial, provenance, warnings
+    return welded(Pieces(initial), _WELDED_MM3).to_mask(), provenance, warnings
 
 
 def _warnings(ct: Volume, missed_lungs: list[str]) -> list[str]:

@@ -1,6 +1,9 @@
 """The face-connected pieces of an airway mask."""
 
+from functools import cached_property
+
 import numpy as np
+from scipy.spatial import KDTree
 
 from repair.errors import InputError
 from repair.imaging.volume import Volume
@@ -8,6 +11,7 @@ from repair.imaging.voxels import Voxels
 
 MAX_MASK_ML = 1000
 SPECK_MM3 = 1.5  # too small to be worth a link of its own
+SWARM, SWARM_MM, SWARM_MM3 = 8, 10, 80  # so many pieces, so near, make noise of those under this size
 
 
 class Pieces:
@@ -25,6 +29,15 @@ class Pieces:
         self.sizes = np.bincount(self.labels)
         self.volumes_mm3 = self.sizes * grid.voxel_mm3
         self.specks = self.volumes_mm3 < SPECK_MM3
+
+    @cached_property
+    def swarming(self) -> np.ndarray:
+        """A broken airway is a string of pieces. In reticular or grainy lung a network leaves a cloud of them instead,
+        each with a wall and an open way to the next, and to join those would knit a leak.
+        """
+        centres = np.column_stack([np.bincount(self.labels, axis) / self.sizes for axis in self.voxels.points.T])
+        neighbours = KDTree(centres[~self.specks]).query_ball_point(centres, SWARM_MM, return_length=True)
+        return (neighbours >= SWARM) & (self.volumes_mm3 < SWARM_MM3)
 
     def at(self, points: np.ndarray) -> np.ndarray:
         """The piece at each (..., 3) RAS point, or -1."""

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
-from scipy.spatial import KDTree
 
 from repair.errors import InputError
 from repair.gaps.calibre import fit_to_lumen
@@ -21,7 +20,6 @@ from repair.tree.centerlines import Centerlines, trace_centerlines
 
 RUNNERS_UP = 2
 SAME_ROUTE_MM = 2
-SWARM, SWARM_MM, SWARM_MM3 = 8, 10, 80  # so many pieces, so near, make noise of those under this size
 CRUMB_MM3 = 5  # a fragment this small is no evidence of a plug, and is not worth a reviewer's look
 POINT_SPACING_MM = 0.75
 _PRECEDENCE = np.array([("airway", "obstruction", "parenchyma").index(label) for label in LABELS])
@@ -44,7 +42,7 @@ def find_root(pieces: Pieces, chest: Chest) -> np.ndarray:
 def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, network: GapNetwork) -> list[Link]:
     """One link for each fragment that has a candidate, each followed by its runners-up. None is applied yet."""
     in_chest = np.bincount(pieces.labels, chest.region.at(pieces.voxels.points)) > 0.5 * pieces.sizes
-    noise = pieces.specks | _in_swarms(pieces)
+    noise = pieces.specks | pieces.swarming
     linkable = in_chest & ~noise
     linkable[pieces.at(root)] = True
     lines = trace_centerlines(pieces.voxels.subset(linkable[pieces.labels]))
@@ -92,15 +90,6 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
                 )
             )
     return links
-
-
-def _in_swarms(pieces: Pieces) -> np.ndarray:
-    """A broken airway is a string of pieces. In reticular or grainy lung a network leaves a cloud of them instead, each
-    with a wall and an open way to the next, and links would knit those into a leak.
-    """
-    centres = np.column_stack([np.bincount(pieces.labels, axis) / pieces.sizes for axis in pieces.voxels.points.T])
-    neighbours = KDTree(centres[~pieces.specks]).query_ball_point(centres, SWARM_MM, return_length=True)
-    return (neighbours >= SWARM) & (pieces.volumes_mm3 < SWARM_MM3)
 
 
 def _keep_clear(candidates: Candidates, lines: Centerlines, pieces: Pieces, noise: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 
 from repair.gaps.candidates import find_candidates
 from repair.gaps.classifier import profiles
+from repair.gaps.corners import welded
 from repair.gaps.link import LABELS
 from repair.gaps.pieces import Pieces
 from repair.gaps.routes import OPEN_HU, peak_hu
@@ -17,7 +18,7 @@ from repair.gaps.sampler import CtSampler
 from repair.imaging.chest import find_chest
 from repair.imaging.curves import evenly_spaced, lengths, unit
 from repair.imaging.volume import Volume, voxel_indices
-from repair.imaging.voxels import ALL_NEIGHBOURS, Voxels, face_steps
+from repair.imaging.voxels import Voxels
 from repair.tree.centerlines import Centerlines, distance_to_root, trace_centerlines
 
 AIRWAY, PARENCHYMA, OBSTRUCTION = range(len(LABELS))
@@ -42,13 +43,7 @@ class Subject:
 
 def prepare(ct: Volume, tree: Volume, possible_airway: Volume) -> Subject:
     """`tree` is trusted; no decoy is planted near anything in `possible_airway`."""
-    lumen = Voxels.of(tree)
-    # Branches that touch only by an edge are one airway; give them a face so that the centreline runs through.
-    first, second = lumen.edges(ALL_NEIGHBOURS)
-    labels = lumen.pieces()
-    apart = labels[first] != labels[second]
-    welds = face_steps(lumen.indices[second[apart]], lumen.indices[first[apart]])
-    lumen = Voxels(tree, np.concatenate([lumen.indices, welds])).largest_piece()
+    lumen = welded(Pieces(tree)).largest_piece()
     lines = trace_centerlines(lumen)
 
     air = ct.to_ras(voxel_indices(ct.array < -700)[::17])
