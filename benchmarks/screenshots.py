@@ -9,17 +9,22 @@ from PIL import Image
 
 from benchmarks.slicer_host import start
 from repair.gaps.link import LABELS
+from repair.review.session import Review
 from training.data import DICOM_SCAN, scan_path
 
 DOCS = Path(__file__).parents[1] / "docs"
 
 
+def plainest(review: Review, label: str) -> int:
+    own = [link for link in review.offered() if link.label == label and link.length_mm < 20]
+    return max(own, key=lambda link: link.confidence**30 * link.radius_mm**1.5 * link.length_mm).id
+
+
 def draw_examples(user: Any, panel: Any, home: Path) -> None:
     """The panel's evidence for a plain link of each class, side by side."""
-    review, pictures = panel.case.review, []
+    pictures = []
     for label in LABELS:
-        own = [link for link in review.offered() if link.label == label and 4 < link.length_mm < 14]
-        panel.select(max(own, key=lambda link: link.confidence**20 * link.radius_mm**2 * review.stakes_mm[link.id]).id)
+        panel.select(plainest(panel.case.review, label))
         user.wait()
         panel.evidence.canvas.raw.grab().save(str(home / "link.png"))
         pictures.append(
@@ -45,10 +50,7 @@ def main(home: Path) -> None:
     review = reviewing.case.review
     user.click_row(reviewing.links.table, next(key for key in reviewing.links.table.keys if review.link(key).applied))
     user.press("A")
-    plugs = [link for link in review.offered() if link.label == "obstruction"]
-    user.click_row(
-        reviewing.links.table, max(plugs, key=lambda link: link.confidence**20 * review.stakes_mm[link.id]).id
-    )
+    user.click_row(reviewing.links.table, plainest(review, "obstruction"))
     user.wait(lambda: not reviewing.case.busy)
     user.screenshot(DOCS / "review.png")
     draw_examples(user, reviewing, home)

@@ -1,5 +1,6 @@
 """The case folder and its format. It needs only what Slicer bundles."""
 
+import gc
 import io
 import json
 import math
@@ -106,12 +107,17 @@ def read_summary(folder: Path) -> Summary | None:
 
 def _parsed(parse: Callable[[Mapping[str, bytes]], Parsed], folder: Path, names: Iterable[str]) -> Parsed | None:
     finish_update(folder)
+    collecting = gc.isenabled()
+    gc.disable()  # JSON makes a list of every point and bar, and searching those for cycles takes most of the time
     try:
         return parse(read_results(folder, names))
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError, IndexError) as error:
         raise InputError(f"the analysis in {folder} is damaged; `repair analyze` makes it anew") from error
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def read_sources(folder: Path) -> dict[str, bytes]:
