@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from benchmarks.slicer_host import start
 from repair.gaps.link import LABELS
@@ -27,9 +27,7 @@ def draw_examples(user: Any, panel: Any, home: Path) -> None:
         panel.select(plainest(panel.case.review, label))
         user.wait()
         panel.evidence.canvas.raw.grab().save(str(home / "link.png"))
-        pictures.append(
-            np.pad(Image.open(home / "link.png").convert("RGB"), [(8, 8), (8, 8), (0, 0)], constant_values=239)
-        )
+        pictures.append(np.array(ImageOps.expand(Image.open(home / "link.png").convert("RGB"), 8, "#EFEFEF")))
     Image.fromarray(np.hstack(pictures)).save(DOCS / "links.png")
 
 
