@@ -99,10 +99,12 @@ def test_a_real_scan_from_apply_to_export(user, real_ct, grid, tmp_path):
     user.wait(lambda: panel.case)
 
     user.press("A", "R", "A", "N", "R", "R", "Z", "P", "A")
+    few, confident = decisions(panel.case.review.links), panel.case.review.confident(0.95)
     user.click(panel.confident)
     many = decisions(panel.case.review.links)
+    assert len(few) <= 5 and len(confident) > 10 and many == few | confident
     user.press("Ctrl+Z")
-    assert len(decisions(panel.case.review.links)) <= 5 < 25 < len(many)
+    assert decisions(panel.case.review.links) == few
     user.press("Y")
     largest = max((x for x in panel.case.review.links if x.applied), key=lambda x: panel.case.review.stakes_mm[x.id])
     user.click_row(panel.links.table, largest.id)
