@@ -57,8 +57,8 @@ if __name__ == "__main__":
     print("| model | scan | step | ours, s | stock, s | ratio | Dice |\n|---|---|---|---|---|---|---|")
     if arguments.only != "paper":
         usual = default_step(load_model(BUILT_IN_FOLDER))
-        for scan, share in [*((scan, usual) for scan in SET_ASIDE_SCANS), (SET_ASIDE_SCANS[0], 0.5)]:
-            print("| built-in |", compare(BUILT_IN_FOLDER, scan, arguments.device, share, arguments.mirror), flush=True)
+        for scan in SET_ASIDE_SCANS:
+            print("| built-in |", compare(BUILT_IN_FOLDER, scan, arguments.device, usual, arguments.mirror), flush=True)
     if arguments.only != "builtin":
         with tempfile.TemporaryDirectory() as paper:
             write_paper_sized_model(Path(paper))
