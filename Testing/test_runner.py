@@ -12,12 +12,13 @@ from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
 from benchmarks.stock_nnunet import predict
 from repair.errors import InputError
 from repair.imaging.chest import find_chest
-from repair.imaging.volume import RAS
+from repair.imaging.volume import RAS, Volume
 from repair.imaging.voxels import Voxels
 from repair.segment.catalog import BUILT_IN_FOLDER
+from repair.segment.grid import Grid
 from repair.segment.hardware import Hardware, choose_hardware, within_memory
 from repair.segment.model import load_model
-from repair.segment.resample import axis_orders, interpolation_matrix, resample
+from repair.segment.resample import axis_orders, resample
 from repair.segment.runner import segment
 from training.model_folder import architecture, write_model_folder
 
@@ -82,12 +83,15 @@ def test_resampling_equals_nnunets(spacing):
         np.array([0.8, 0.7, 0.7]),
     )
     shape, settings = np.rint(array.shape * old / new).astype(int), {"order": 3, "order_z": 0, "force_separate_z": None}
-    expected = resample_data_or_seg_to_shape(array[None], shape, old, new, **settings)[0]
     plans = {"resampling_fn_data": "resample_data_or_seg_to_shape", "resampling_fn_data_kwargs": settings}
-    matrices = list(map(interpolation_matrix, array.shape, shape, axis_orders(plans, "data", old, new)))
-    ours = resample(torch.from_numpy(array), matrices).numpy()
-    unclipped = (ours > 0.1) & (ours < 0.9)
-    assert ours[unclipped] == pytest.approx(expected[unclipped], abs=1e-4)
+    grid, orders = Grid.fitted(Volume(array, np.diag([*old[::-1], 1])), new), axis_orders(plans, "data", old, new)
+    for matrix, way in ((grid.from_scan, (shape, old, new)), (grid.to_scan, (array.shape, new, old))):
+        ours = resample(
+            torch.from_numpy(array), [matrix(axis, slice(0, shape[axis]), orders[axis]) for axis in range(3)]
+        ).numpy()
+        array = resample_data_or_seg_to_shape(array[None], *way, **settings)[0]
+        unclipped = (ours > 0.1) & (ours < 0.9)
+        assert ours[unclipped] == pytest.approx(array[unclipped], abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -80,10 +80,10 @@ class Volume:
         affine[:3, 3] = self.to_ras(np.array([side.start for side in box]))
         return Volume(self.array[box], affine)
 
-    def rescaled(self, array: np.ndarray, factors: np.ndarray) -> Volume:
-        """`array` on a grid with the same outer corner, whose voxels are `factors` (k, j, i) times as large."""
+    def rescaled(self, array: np.ndarray, factors: np.ndarray, corner: np.ndarray | float = -0.5) -> Volume:
+        """`array` on a grid whose voxels are `factors` (k, j, i) times as large, from the index `corner` on."""
         affine = self.affine @ np.diag([*factors[::-1], 1.0])
-        affine[:3, 3] = self.to_ras((factors - 1) / 2)
+        affine[:3, 3] = self.to_ras(corner + factors / 2)
         return Volume(array, affine)
 
     def oriented(self, directions: np.ndarray) -> Volume:

@@ -12,23 +12,24 @@ from repair.segment.resample import sampling_matrix
 
 @dataclass(frozen=True)
 class Grid:
-    """Along each axis of `scan`, the network has `shape` voxels, `factors` times as large, from its index `first` on.
+    """Along each axis of `scan`, the network's `shape` voxels cover `extent` of the scan's, from its index `edge` on.
 
     `planned` is the spacing that the model asks for, and `anchor` the index of a landmark, if it was given one.
+    Positions are worked out in nnU-Net's order, so that a tie between two thick slices falls the same way.
     """
 
     scan: Volume
     planned: np.ndarray
     shape: np.ndarray
-    factors: np.ndarray
-    first: np.ndarray
+    extent: np.ndarray
+    edge: np.ndarray
     anchor: np.ndarray | None = None
 
     @classmethod
     def fitted(cls, scan: Volume, spacing: np.ndarray) -> Grid:
         """nnU-Net's: between the scan's own outer edges, at nearly `spacing`."""
         shape = np.rint(scan.spacing / spacing * scan.shape).astype(int)
-        return cls(scan, spacing, shape, scan.shape / shape, (scan.shape / shape - 1) / 2)
+        return cls(scan, spacing, shape, np.array(scan.shape), np.full(3, -0.5))
 
     @classmethod
     def through(cls, scan: Volume, spacing: np.ndarray, landmark: np.ndarray) -> Grid:
@@ -37,22 +38,24 @@ class Grid:
         factors = (spacing / scan.spacing).round(3)
         anchor, from_edge = np.divmod(np.rint(scan.to_index(landmark)) + 0.5, factors)
         shape = ((scan.shape - from_edge) // factors).astype(int) + 1
-        return cls(scan, spacing, shape, factors, from_edge - 0.5, anchor.astype(int))
+        return cls(scan, spacing, shape, factors * shape, from_edge - 0.5 - factors / 2, anchor.astype(int))
+
+    @property
+    def factors(self) -> np.ndarray:
+        return self.extent / self.shape
 
     @property
     def volume(self) -> Volume:
-        affine = self.scan.affine @ np.diag([*self.factors[::-1], 1.0])
-        affine[:3, 3] = self.scan.to_ras(self.first)
-        return Volume(np.broadcast_to(False, self.shape), affine)
+        return self.scan.rescaled(np.broadcast_to(False, self.shape), self.factors, self.edge)
 
     def from_scan(self, axis: int, rows: slice, order: int) -> np.ndarray:
         """The matrix that takes a line of the scan to `rows` of this grid."""
-        positions = self.first[axis] + self.factors[axis] * np.arange(rows.start, rows.stop)
+        positions = self.factors[axis] * (np.arange(rows.start, rows.stop) + 0.5) + self.edge[axis]
         return sampling_matrix(self.scan.shape[axis], positions, order)
 
     def to_scan(self, axis: int, rows: slice, order: int) -> np.ndarray:
         """The matrix that takes `rows` of this grid back to a line of the scan."""
         size, inside = self.shape[axis], np.arange(rows.start, rows.stop)
-        positions = (np.arange(self.scan.shape[axis]) - self.first[axis]) / self.factors[axis]
+        positions = size / self.extent[axis] * (np.arange(self.scan.shape[axis]) - self.edge[axis]) - 0.5
         matrix = sampling_matrix(size, positions.clip(-0.5, size - 0.5), order)
         return matrix.take(inside, axis=1, mode="clip") * ((inside >= 0) & (inside < size))
