@@ -10,7 +10,7 @@ from repair.errors import InputError
 from RepAirLib import installer, settings, widgets
 from RepAirLib.background import EXPECTED, Failed, explain
 from RepAirLib.case import SceneCase
-from RepAirLib.worker import Worker
+from RepAirLib.worker import Worker, engine
 
 
 class Exporter:
@@ -72,4 +72,4 @@ class Exporter:
         except InputError as error:
             failed(explain(error))
             return
-        self.worker.startEngine(settings.enginePython(), command, lambda event: done(), failed)
+        self.worker.start(settings.enginePython(), engine(*command), lambda event: done(), failed)

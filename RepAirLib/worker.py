@@ -28,6 +28,11 @@ class Python:
     environment: Mapping[str, str]
 
 
+def engine(*arguments: str) -> list[str]:
+    """What a `Worker` is given to run a command of the engine."""
+    return ["repair", *arguments, "--progress", "json"]
+
+
 class Worker:
     """Runs `python -m ...` in the extension's folder, so any Python runs this extension's own engine.
 
@@ -43,16 +48,6 @@ class Worker:
     @property
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
-
-    def startEngine(
-        self,
-        python: Python,
-        arguments: Sequence[str],
-        done: Callable[[Event], None],
-        failed: Failed,
-        progress: Callable[[Event], None] = lambda event: None,
-    ) -> None:
-        self.start(python, ["repair", *arguments, "--progress", "json"], done, failed, progress)
 
     def start(
         self,

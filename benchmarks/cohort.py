@@ -24,6 +24,7 @@ from repair.cohort.finding import find_cases
 from repair.cohort.members import Member
 from repair.cohort.shapes import MAPS
 from repair.cohort.statistics import LEVEL, group_tests
+from repair.results import Summary
 from repair.topology.distances import distance_matrix
 
 SUBJECTS, LARGE, REPEATS = 64, 2781, 100
@@ -63,7 +64,7 @@ def errors(real: list[Path]) -> None:
     def member(number: int, effect: float) -> Member:
         record = Record(number, "", GROUPS[number % len(GROUPS)], None, {HEIGHT: rng.normal(1.71, 0.08)})
         metrics = drawn_metrics(usual, effect * (record.group == GROUPS[-1]), rng)
-        return Member("", "", metrics, None, {}, None, record)
+        return Member("", "", Summary(metrics, {}, None, None, [], []), record)
 
     for effect in (0, 2):
         cohorts = ([member(number, effect) for number in range(SUBJECTS)] for _ in range(REPEATS))

@@ -11,6 +11,7 @@ from repair.gaps.corners import corner_links
 from repair.gaps.pieces import Pieces
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels, components
+from repair.tree.airway_tree import AirwayTree
 from repair.tree.centerlines import Centerlines
 from repair.tree.skeleton import trace_tree
 from training.walls import WALL_HU, tangents, wall_contrast
@@ -47,12 +48,16 @@ def largest_piece(mask: Volume) -> Volume:
     return apply_links(pieces, *corner_links(pieces))[0]
 
 
+def contrast_along(ct: Volume, tree: AirwayTree) -> np.ndarray:
+    along = tangents(Centerlines(tree.points, tree.points, tree.parents, tree.radii))
+    return wall_contrast(ct, tree.points, along, tree.radii)
+
+
 def measure(ct: Volume, tree: Volume, consensus: Volume, single_pass: Volume) -> Depth:
     """Both trees are traced as `repair analyze` does it, so spurs add no length."""
     voxels = Voxels.of(tree)
     (own, owners), peer = trace_tree(voxels), trace_tree(Voxels.of(largest_piece(single_pass)))[0]
-    lines = Centerlines(own.points, own.points, own.parents, own.radii)
-    contrast = wall_contrast(ct, own.points, tangents(lines), own.radii)
+    contrast = contrast_along(ct, own)
     beyond = KDTree(Voxels.of(consensus).points).query(own.points)[0] > BEYOND_MM
     leaking = beyond & (contrast <= WALL_HU) & (own.radii > LEAK_MM)
     crowding = np.array(

@@ -8,14 +8,13 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from benchmarks.depth import BEYOND_MM
+from benchmarks.depth import BEYOND_MM, contrast_along
 from repair import pipeline
 from repair.case import read_case
 from repair.imaging.files import write_volume
 from repair.imaging.voxels import Voxels
-from repair.tree.centerlines import Centerlines
 from training.data import SET_ASIDE_SCANS, load_scan
-from training.walls import WALL_HU, tangents, wall_contrast
+from training.walls import WALL_HU
 
 BLUR_MM = 0.6
 
@@ -27,10 +26,9 @@ def row(name: str, cases: Path, folder: Path) -> str:
     analysis = pipeline.run(folder / "blurred.nii", folder / name).analysis
     assert analysis
     tree = analysis.tree
-    along = tangents(Centerlines(tree.points, tree.points, tree.parents, tree.radii))
-    faint = wall_contrast(blurred, tree.points, along, tree.radii) <= WALL_HU
+    faint = contrast_along(blurred, tree) <= WALL_HU
     points = tree.points[faint]
-    walled = wall_contrast(sharp, points, along[faint], tree.radii[faint]) > WALL_HU
+    walled = contrast_along(sharp, tree)[faint] > WALL_HU
     found = KDTree(Voxels.of(read_case(cases / f"{name}-builtin").airways).points).query(points)[0] < BEYOND_MM
     lengths = f"{tree.steps_mm.sum():,.0f} | {tree.steps_mm[faint].sum():,.0f}"
     return f"| {name} | {lengths} | {found.mean():.0%} | {walled.mean():.0%} |"

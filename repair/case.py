@@ -226,7 +226,7 @@ def is_reviewed(folder: Path, links: list[Link] | None = None) -> bool:
     """Whether the case holds any decision, edit or correction. `links` are its own, if they are at hand."""
     finish_update(folder)
     edited = (folder / "edits.json").exists() or bool(read_corrections(folder))
-    return edited or any(link.decision for link in links or read_links(folder))
+    return edited or any(link.decision for link in (read_links(folder) if links is None else links))
 
 
 def is_empty(folder: Path) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 import qt
 
 from RepAirLib import installer, settings, widgets
-from RepAirLib.worker import Event, Worker
+from RepAirLib.worker import Event, Worker, engine
 
 _BROWSE = "Another nnU-Net model folder…"
 
@@ -42,7 +42,7 @@ class Options:
         self._answered = False
         if installer.ready():
             self._showDevices("Automatic (checking…)", {})
-            self.worker.startEngine(settings.enginePython(), ["info"], self._onInfo, self._onFailure)
+            self.worker.start(settings.enginePython(), engine("info"), self._onInfo, self._onFailure)
         else:
             self.worker.stop()
             self._showDevices("Automatic (known once the engine is installed)", {})

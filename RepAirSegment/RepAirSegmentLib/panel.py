@@ -217,5 +217,5 @@ class SegmentPanel:
 
     def _onCaseClosing(self, case: SceneCase) -> None:
         if case is self.case:
-            self.case = self.run.case = None
+            self.case = None
             self._update()

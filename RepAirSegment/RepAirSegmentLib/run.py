@@ -15,7 +15,7 @@ from RepAirLib import cases, installer, settings
 from RepAirLib.background import EXPECTED, Background, Failed, explain
 from RepAirLib.case import SceneCase
 from RepAirLib.nodes import acquiredAffine, merged, segmentLayers, volumeOf
-from RepAirLib.worker import Event, Worker
+from RepAirLib.worker import Event, Worker, engine
 
 # What each step is called, and its stretch of the progress bar.
 _STEPS = {
@@ -48,14 +48,13 @@ class Run:
     """Ends in one call of `done` or of `failed`. `progress` takes a share, or `None` where there is no telling."""
 
     def __init__(self, progress: Callable[[str, float | None], None], done: cases.Opened, failed: Failed) -> None:
-        self.case: SceneCase | None = None
         self.worker, self.active = Worker(), False
         self._progress, self._done, self._failed = progress, done, failed
         self._background = Background()
         self._leftovers: list[Path] = []
 
     def start(self, request: Request) -> None:
-        self.active, self.case = True, None
+        self.active = True
         if installer.ready():
             self._download(request)
         else:
@@ -64,7 +63,7 @@ class Run:
                 self.worker.stop()
 
     def open(self, folder: Path, volumeNode: slicer.vtkMRMLVolumeNode) -> None:
-        self.active, self.case = True, None
+        self.active = True
         self._onEvent({"step": "open", "fraction": 0})
         cases.sceneCases().openFolder(folder, volumeNode, self._finish, self.stop)
 
@@ -116,7 +115,7 @@ class Run:
         self._background.run(write, lambda nothing: self._engine(arguments, written), self.stop)
 
     def _engine(self, arguments: list[str], done: Callable[[], None]) -> None:
-        self.worker.startEngine(settings.enginePython(), arguments, lambda event: done(), self.stop, self._onEvent)
+        self.worker.start(settings.enginePython(), engine(*arguments), lambda event: done(), self.stop, self._onEvent)
 
     def _onEvent(self, event: Event) -> None:
         if "step" in event:
@@ -126,7 +125,6 @@ class Run:
             self._progress(event["text"], None)
 
     def _finish(self, case: SceneCase) -> None:
-        self.case = case
         self._tidy()
         self._done(case)
 

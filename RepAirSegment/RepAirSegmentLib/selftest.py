@@ -8,6 +8,7 @@ import slicer
 
 from repair.phantom import make_phantom
 from RepAirLib import installer
+from RepAirLib.case import SceneCase
 from RepAirLib.module import waitUntil
 from RepAirSegmentLib.run import Request, Run
 from RepAirSegmentLib.sample import addPhantom
@@ -22,9 +23,9 @@ def thePhantomGivesItsTreeAndItsPlug(test: unittest.TestCase) -> None:
         run = Run(lambda text, share: None, outcomes.append, outcomes.append)
         run.start(Request(addPhantom(phantom.ct), folder=Path(folder)))
         waitUntil(lambda: outcomes)
-        if run.case is None:
-            test.fail(outcomes[0])
-        tree, labels = run.case.store.tree().to_mask(), [link.label for link in run.case.review.links]
+        if not isinstance(case := outcomes[0], SceneCase):
+            test.fail(case)
+        tree, labels = case.store.tree().to_mask(), [link.label for link in case.review.links]
         slicer.mrmlScene.Clear(0)
     test.assertGreater(tree.array[phantom.lumen.array].mean(), 0.8)
     test.assertIn("obstruction", labels)

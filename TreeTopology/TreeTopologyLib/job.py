@@ -16,7 +16,7 @@ from repair.imaging.volume import Volume
 from RepAirLib import installer, settings
 from RepAirLib.background import EXPECTED, Background, Failed, explain
 from RepAirLib.nodes import merged, segmentLayers, visibleSegments, volumeOf
-from RepAirLib.worker import Event, Worker
+from RepAirLib.worker import Event, Worker, engine
 from TreeTopologyLib import tables
 from TreeTopologyLib.subject import CORRECTIONS, Subject
 
@@ -133,8 +133,11 @@ class Job:
         self._background.run(write, lambda nothing: ofMask() if "mask.nii.gz" in inputs else ofCase(), self.stop)
 
     def _engine(self, arguments: list[str], done: Callable[[Event], None]) -> None:
-        self.worker.startEngine(
-            settings.enginePython(), arguments, lambda event: self._guarded(functools.partial(done, event)), self.stop
+        self.worker.start(
+            settings.enginePython(),
+            engine(*arguments),
+            lambda event: self._guarded(functools.partial(done, event)),
+            self.stop,
         )
 
     def _guarded(self, step: Callable[[], None]) -> None:

@@ -12,7 +12,7 @@ from repair.cohort.shapes import Shapes
 from repair.cohort.statistics import MIN_FOR_TEST
 from repair.report.axes import Axes, around
 from repair.report.pen import Pen, SvgPen
-from repair.report.plots import BAR, CHOSEN, cluster_colour, ramp
+from repair.report.plots import BAR, CHOSEN, cluster_colour, ramp, ramp_key
 from repair.report.tree_plot import tag_places
 from repair.tree.anatomy import COLOURS
 from repair.treespace import Tree
@@ -25,7 +25,7 @@ Colours = Mapping[str | None, str]
 
 
 def matrix_plot(pen: SvgPen, shapes: Shapes) -> None:
-    order, side = shapes.order, min(pen.width - 80, pen.height - 4)
+    order, side = shapes.order, min(pen.width - 16, pen.height - 26)
     low, high = np.percentile(shapes.distances[~np.eye(len(order), dtype=bool)], [1, 99])
     image = Image.fromarray(shapes.distances.astype(np.float32)[np.ix_(order, order)])
     shrunk = np.asarray(image.resize((min(len(order), _MOST_PIXELS),) * 2, Image.Resampling.BOX))
@@ -36,10 +36,7 @@ def matrix_plot(pen: SvgPen, shapes: Shapes) -> None:
     for first, last in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):
         box = 0, 2 + side * first / len(order), 10, side * (last - first) / len(order)
         pen.fill(box, cluster_colour(clusters[first] + 1))
-    for step, colour in enumerate(ramp(np.linspace(1, 0, 20)).tolist()):
-        pen.fill((side + 22, 20 + 6 * step, 12, 6.5), "#" + bytes(colour).hex())
-    pen.text(side + 20, 10, f"{high:.0f} mm")
-    pen.text(side + 20, 151, f"{low:.0f} mm")
+    ramp_key(pen, (14 + side / 4, side + 10, side / 2, 10), f"{low:.0f} mm", f"{high:.0f} mm")
 
 
 def sweep_plot(pen: Pen, values: Mapping[str, float], chosen: int, title: str) -> None:

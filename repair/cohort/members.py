@@ -4,14 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from repair import pipeline
 from repair.case import read_description, read_summary
 from repair.cohort.clinical import HEIGHT, Record
 from repair.cohort.naming import Phase, phase_in
 from repair.errors import InputError
-from repair.treespace import Tree
+from repair.results import Summary
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,10 +18,7 @@ class Member:
 
     name: str
     source: str
-    metrics: dict[str, float | None]
-    encoding: Tree | None
-    bars: dict[str, np.ndarray]
-    cavity_surface: str | None
+    summary: Summary
     record: Record | None
 
     @property
@@ -39,7 +34,7 @@ class Member:
         return self.record.numbers.get(column) if self.record else None
 
     def measure(self, key: str, per_height: bool = False) -> float | None:
-        value, height = self.metrics.get(key), self.number(HEIGHT) if per_height else 1
+        value, height = self.summary.metrics.get(key), self.number(HEIGHT) if per_height else 1
         return None if value is None or height is None else value / height
 
 
@@ -60,8 +55,7 @@ def read_members(
             assert summary
             model = provenance.get("model")
             source = f"the model {model['name']} ({model['sha256'][:8]})" if model else "a given mask"
-            shape = summary.encoding, summary.bars, summary.cavity_surface
-            members.append(Member(name, source, summary.metrics, *shape, records.get(name)))
+            members.append(Member(name, source, summary, records.get(name)))
         progress(done / len(cases))
     return members, unread
 

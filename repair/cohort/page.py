@@ -63,14 +63,14 @@ def _shapes(study: Study) -> Iterator[str]:
         f"tree space (quartiles {quartiles[0]:.0f} and {quartiles[2]:.0f}). {about['note']}"
     )
     reading = "Distances between the trees, in the order of average linkage. The strip shows each tree's cluster."
-    matrix = figure(partial(figures.matrix_plot, shapes=shapes), 470, 394, reading)
+    matrix = figure(partial(figures.matrix_plot, shapes=shapes), 406, 416, reading)
     if shapes.tsne is None:
         few = f"This cohort is too small for clusters or t-SNE, which need {MIN_FOR_CLUSTERS} different trees."
         yield row(matrix, text(few))
     else:
         reading = "t-SNE, by cluster. Neighbours are alike; the gaps between islands mean little."
         yield row(
-            matrix, figure(partial(figures.tsne_plot, points=shapes.tsne, clusters=atlas.clusters), 470, 394, reading)
+            matrix, figure(partial(figures.tsne_plot, points=shapes.tsne, clusters=atlas.clusters), 406, 416, reading)
         )
         sweep = partial(figures.sweep_plot, chosen=about["k"])
         percents = {k: 100 * share for k, share in about["agreement_by_k"].items()}

@@ -50,12 +50,13 @@ def study_shapes(members: Sequence[Member], name: str, note: str) -> tuple[Shape
     """`None` if too few trees are whole. Also says why each tree that is not in the atlas was left out."""
     usual, trees, left_out = read_atlas(STARTER).mean, {}, {}
     for member in members:
-        missing = [leaf for leaf in LEAVES if not member.encoding or leaf not in member.encoding.leaves]
+        tree = member.summary.encoding
+        missing = [leaf for leaf in LEAVES if not tree or leaf not in tree.leaves]
         try:
-            if missing or not member.encoding:
+            if missing or not tree:
                 raise InputError(f"it lacks {', '.join(missing)}")
-            plausible(registration(member.encoding, usual))  # or building would turn a mirrored tree the right way
-            trees[member.name] = member.encoding
+            plausible(registration(tree, usual))  # or building would turn a mirrored tree the right way
+            trees[member.name] = tree
         except InputError as error:
             left_out[member.name] = str(error)
     if len(trees) < MIN_TREES:
@@ -79,10 +80,10 @@ def map_barcodes(
 ) -> BarcodeMap | None:
     """`None` if too few have the barcode. Cavities compare only on one kind of surface, so the commonest is taken."""
     if kind == "cavity":
-        surfaces = Counter(member.cavity_surface for member in members if member.cavity_surface)
-        members = [member for member in members if surfaces and member.cavity_surface == surfaces.most_common(1)[0][0]]
+        commonest = dict(Counter(filter(None, (member.summary.cavity_surface for member in members))).most_common(1))
+        members = [member for member in members if member.summary.cavity_surface in commonest]
     if len(members) < MIN_FOR_MAP:
         return None
     anchors = choose_anchors(len(members), LANDMARKS if len(members) > MOST_FOR_ALL_PAIRS else len(members))
-    distances = distance_matrix([member.bars[kind] for member in members], metric, anchors, progress=progress)
+    distances = distance_matrix([member.summary.bars[kind] for member in members], metric, anchors, progress=progress)
     return BarcodeMap(members, anchors, distances, classical_scaling(distances, anchors)[0])

@@ -48,11 +48,11 @@ def tables_of(study: Study) -> Iterator[tuple[str, Rows]]:
 def _cases(study: Study) -> Rows:
     shapes, columns = study.shapes, study.clinical.columns if study.clinical else []
     clusters = dict(zip(shapes.names, (shapes.atlas.clusters + 1).tolist(), strict=True)) if shapes else {}
-    keys = list(study.members[0].metrics)
+    keys = list(study.members[0].summary.metrics)
     yield "case", "identifier", "group", "phase", "cluster", *keys, *columns
     for member in study.members:
         about = member.name, member.record and member.record.identifier, member.group, member.phase
-        yield *about, clusters.get(member.name), *map(member.metrics.get, keys), *map(member.number, columns)
+        yield *about, clusters.get(member.name), *map(member.summary.metrics.get, keys), *map(member.number, columns)
 
 
 def _embeddings(study: Study) -> Rows:
