@@ -5,11 +5,12 @@ import pytest
 from scipy import ndimage
 
 from repair.gaps.assembly import apply_links
+from repair.gaps.candidates import Candidates
 from repair.gaps.classifier import load_classifier
 from repair.gaps.corners import welded
 from repair.gaps.link import Link
 from repair.gaps.pieces import Pieces
-from repair.gaps.proposal import find_root, propose_links
+from repair.gaps.proposal import by_merit, find_root, propose_links
 from repair.imaging.chest import find_chest
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import ALL_NEIGHBOURS
@@ -67,6 +68,17 @@ def test_a_plug_is_an_obstruction_and_stays_open(phantom, repair, open_tree):
     assert (links[0].label, links[0].applied) == ("obstruction", False)
     assert np.linalg.norm(np.mean(links[0].points, axis=0) - (phantom.plug.start + phantom.plug.end) / 2) < 3
     assert np.array_equal(tree.array, open_tree)
+
+
+@pytest.mark.parametrize(
+    ("rival", "calibre", "winner"),
+    [([0.97, 0.03, 0], 3, 1), ([0.6, 0.4, 0], 3, 0), ([0.97, 0.03, 0], 0.7, 0), ([0.01, 0.99, 0], 3, 0)],
+    ids=["a sure open route", "a doubtful one", "twigs that meet", "parenchyma"],
+)
+def test_a_plugged_bronchus_is_bypassed_only_by_a_sure_link_of_its_own_calibre(rival, calibre, winner):
+    routes = np.broadcast_to(np.linspace([0, 0, 0], [0, 0, 8], 12), (2, 12, 3))
+    candidates = Candidates(np.zeros((2, 2), int), np.array([[3, 3], [calibre, calibre]]), routes, np.zeros(2))
+    assert by_merit(candidates, np.array([[0, 0.01, 0.99], rival]), np.full((2, 2), 3))[0] == winner
 
 
 def test_decoys_in_the_parenchyma_are_not_joined(phantom, chest, repair, open_tree):

@@ -22,7 +22,7 @@ RUNNERS_UP = 2
 SAME_ROUTE_MM = 2
 CRUMB_MM3 = 5  # a fragment this small is no evidence of a plug, and is not worth a reviewer's look
 POINT_SPACING_MM = 0.75
-_PRECEDENCE = np.array([("airway", "obstruction", "parenchyma").index(label) for label in LABELS])
+_PLUG_COST = 0.15  # plugs are rare, so an open link wins unless it is clearly the more doubtful
 
 
 def find_root(pieces: Pieces, chest: Chest) -> np.ndarray:
@@ -57,7 +57,7 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
     widest = np.zeros(len(pieces.sizes))
     np.maximum.at(widest, piece_of, lines.radii)
     joined = piece_of[candidates.nodes]
-    order = _by_merit(candidates, probabilities, widest[joined])
+    order = by_merit(candidates, probabilities, widest[joined])
     starts = [int(pieces.at(root)), *np.argsort(-widest, kind="stable")[: linkable.sum()].tolist()]
 
     links: list[Link] = []
@@ -104,14 +104,18 @@ def _keep_clear(candidates: Candidates, lines: Centerlines, pieces: Pieces, nois
     return ((met < 0) | noise[met] | leaving | arriving).all(axis=1)
 
 
-def _by_merit(candidates: Candidates, probabilities: np.ndarray, widest: np.ndarray) -> np.ndarray:
-    """Airway links first, so that a short false link cannot take the place of a longer true one."""
-    labels = probabilities.argmax(axis=1)
-    continuous = np.where(labels == LABELS.index("obstruction"), probabilities.max(axis=1), probabilities[:, 0])
+def by_merit(candidates: Candidates, probabilities: np.ndarray, widest: np.ndarray) -> np.ndarray:
+    """Parenchyma comes last, so that a short false link cannot take the place of a longer true one.
+
+    Airway and obstruction compete, or any twig that meets the airway beyond a plug would bypass it.
+    """
+    labels = np.array(LABELS)[probabilities.argmax(axis=1)]
+    plugged = labels == "obstruction"
+    continuous = np.where(plugged, probabilities.max(axis=1), probabilities[:, 0])
     # Two wide pieces belong together by their trunks, not by two twigs that happen to meet.
     bottleneck = np.log(widest.min(axis=1) / candidates.calibres.min(axis=1))
     cost = -np.log(continuous + 1e-6) + 0.02 * lengths(candidates.routes) + 0.5 * np.maximum(bottleneck - 0.3, 0)
-    return np.lexsort((cost, _PRECEDENCE[labels]))
+    return np.lexsort((cost + _PLUG_COST * plugged, labels == "parenchyma"))
 
 
 def _forest(joined: np.ndarray, order: np.ndarray, starts: list[int]) -> Iterator[tuple[int, list[int]]]:
