@@ -149,6 +149,7 @@ set(LIBRARY_SCRIPTS
   repair/train/dataset.py
   repair/train/gap_samples.py
   repair/train/job.py
+  repair/train/mistakes.py
   repair/train/network.py
   repair/train/scanners.py
   repair/tree/__init__.py

@@ -13,10 +13,12 @@ from repair.errors import InputError
 from repair.gaps.classifier import WEIGHTS, load_classifier
 from repair.imaging.files import write_volume
 from repair.imaging.volume import Volume
+from repair.phantom import Tube, paint
 from repair.segment.hardware import choose_hardware
 from repair.segment.model import load_model
 from repair.segment.runner import segment
-from repair.train import classifier, job
+from repair.train import classifier, gap_samples, job
+from repair.train.mistakes import Segmenter
 from repair.tree.centerlines import Centerlines
 from training.labels import worth_keeping
 from training.twigs import with_twigs
@@ -77,14 +79,26 @@ def test_a_reviewers_decisions_change_the_classifier_that_run_then_uses(phantom,
     trained = job.train(tmp_path / "scans", tmp_path / "masks", model, case_folder, plan)
     assert trained.decisions == len(links["links"])
 
-    decisions = classifier.decided(phantom.ct, read_case(case_folder))
-    before, after = (classifier.agreement(load_classifier(path), decisions) for path in (WEIGHTS, model / WEIGHTS.name))
+    samples, allowed = map(torch.from_numpy, classifier.decided(phantom.ct, read_case(case_folder)))
+    networks = map(load_classifier, (WEIGHTS, model / WEIGHTS.name))
+    before, after = ((network(samples).softmax(dim=1) * allowed).sum(dim=1) for network in networks)
     assert before.min() < 0.1
     assert after.min() > 0.5
     arguments = [str(files / "ct.nii"), "--mask", str(files / "mask.nii.gz"), "--model", str(model)]
     assert main(["run", *arguments, "-o", str(tmp_path / "new")]) == 0
     hashes = {read_case(case).provenance["gap_classifier_sha256"] for case in (case_folder, tmp_path / "new")}
     assert len(hashes) == 2
+
+
+def test_a_networks_gap_is_learned_as_airway_and_its_false_specks_as_parenchyma(phantom, chest, cut, monkeypatch):
+    subject, rng = gap_samples.prepare(phantom.ct, chest, phantom.lumen, phantom.lumen), np.random.default_rng(0)
+    whole, specked = subject.lumen.to_mask(), subject.lumen.to_mask()
+    for site in subject.decoy_sites[:: len(subject.decoy_sites) // 20]:
+        paint(specked, Tube(site, site + 1, 1.1), True)
+    masks = iter([whole, whole.with_array(whole.array & cut((2, 0.4, 0.6)).array), specked])
+    monkeypatch.setattr(Segmenter, "mask", lambda *arguments: next(masks))
+    learned = [Segmenter(chest, None, None).mistakes(subject, phantom.ct, rng)[1].any(axis=0) for _ in range(3)]
+    assert not learned[0].any() and learned[1][0] and learned[2].tolist() == [False, True, False]
 
 
 def test_a_mask_of_another_scan_is_refused_by_name_before_any_training(phantom, folders, refusal):

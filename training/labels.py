@@ -1,6 +1,5 @@
 """Deeper labels than the consensus: what a lenient network adds to it, kept only where connected and walled."""
 
-import copy
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from repair.imaging.voxels import Voxels
 from repair.segment.hardware import choose_hardware
 from repair.segment.model import Model
 from repair.segment.resample import interpolation_matrix, resample
-from repair.segment.runner import default_step, segment
+from repair.train.mistakes import Segmenter
 from repair.tree.centerlines import Centerlines, trace_centerlines
 from training.model_folder import SPACING_MM, WINDOW_HU
 from training.walls import parenchyma_contrast, tangents, wall_contrast
@@ -63,7 +62,7 @@ def label(scan: Volume, chest: Chest, consensus: Volume, model: Model, lenience:
     ct = scan.rescaled(hu, np.divide(scan.shape, shape))
     lumen = _resized(consensus.array, shape, 1)
     agreed = lumen > 0.45
-    seen = lenient_mask(ct, chest, model, lenience)
+    seen = Segmenter(chest, model, choose_hardware()).mask(ct, lenience)
 
     pieces = Pieces(ct.with_array(seen.array | agreed))
     root = find_root(pieces, chest)
@@ -134,13 +133,6 @@ def worth_keeping(lines: Centerlines, gains: np.ndarray) -> np.ndarray:
 
 def _evidence(ct: Volume, lines: Centerlines, faintest: float) -> np.ndarray:
     return np.clip(wall_contrast(ct, lines.points, tangents(lines), lines.radii) / faintest - 1, -1, 1)
-
-
-def lenient_mask(ct: Volume, chest: Chest, model: Model, lenience: float) -> Volume:
-    """The network's mask with `lenience` added to its logit."""
-    model = copy.deepcopy(model)
-    model.folds[0].get_parameter("decoder.seg_layers.2.bias")[1] += lenience
-    return segment(ct, chest.region, model, choose_hardware(), default_step(model))
 
 
 def _resized(array: np.ndarray, shape: np.ndarray, order: int) -> np.ndarray:

@@ -7,14 +7,14 @@ import torch
 
 from repair.case import Case
 from repair.gaps.candidates import candidates_along
-from repair.gaps.classifier import CHANNELS, POSITIONS, GapNetwork, profiles
+from repair.gaps.classifier import GapNetwork, profiles
 from repair.gaps.link import LABELS
 from repair.gaps.routes import OPEN_HU, STATIONS, peak_hu
 from repair.gaps.sampler import CtSampler
 from repair.imaging.curves import evenly_spaced
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
-from repair.train.gap_samples import Subject, planted_samples
+from repair.train.gap_samples import NO_SAMPLES, Subject, planted_samples
 from repair.train.scanners import as_another_scanner
 from repair.tree.centerlines import trace_centerlines
 
@@ -22,12 +22,10 @@ Samples = tuple[np.ndarray, np.ndarray]
 """(n, CHANNELS, POSITIONS) profiles, and (n, 3) allowed labels."""
 
 BATCH = 128
-_ROUNDS_PER_SCANNER = 4
 
 
 def joined(parts: Iterable[Samples]) -> Samples:
-    empty = np.zeros((0, CHANNELS, POSITIONS), np.float16), np.zeros((0, len(LABELS)), bool)
-    samples, allowed = zip(empty, *parts, strict=True)
+    samples, allowed = zip(certain(*NO_SAMPLES), *parts, strict=True)
     return np.concatenate(samples, dtype=np.float16), np.concatenate(allowed)
 
 
@@ -36,13 +34,10 @@ def certain(samples: np.ndarray, labels: np.ndarray) -> Samples:
 
 
 def planted(subject: Subject, count: int, rng: np.random.Generator) -> Samples:
-    """About `count` samples: from the scan as it is, and then as other scanners would show it."""
-    parts: list[Samples] = []
+    """About `count` samples: a third from the scan as it is, and the rest as other scanners would show it."""
+    parts, own = list[Samples](), CtSampler(subject.ct, subject.lines.points)
     while sum(len(allowed) for _, allowed in parts) < count:
-        if len(parts) % _ROUNDS_PER_SCANNER == 0:
-            sampler = CtSampler(subject.ct, subject.lines.points)
-            if len(parts) // _ROUNDS_PER_SCANNER % 3:
-                sampler = CtSampler(as_another_scanner(sampler.volume, rng), subject.lines.points)
+        sampler = CtSampler(as_another_scanner(own.volume, rng), subject.lines.points) if len(parts) % 3 else own
         parts.append(certain(*planted_samples(subject, sampler, rng)))
     return joined(parts)
 
@@ -75,10 +70,3 @@ def fit(network: GapNetwork, data: Samples, steps: int, rate: float, weights: np
         optimiser.step()
         schedule.step()
     return network.eval()
-
-
-@torch.no_grad()
-def agreement(network: GapNetwork, data: Samples) -> np.ndarray:
-    """The probability that the network gives each sample's allowed labels."""
-    samples, allowed = map(torch.from_numpy, data)
-    return (torch.cat([network(part.float()).softmax(dim=1) for part in samples.split(1024)]) * allowed).sum(1).numpy()

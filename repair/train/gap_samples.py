@@ -9,13 +9,13 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from repair.gaps.candidates import find_candidates
-from repair.gaps.classifier import profiles
+from repair.gaps.classifier import CHANNELS, POSITIONS, profiles
 from repair.gaps.corners import welded
 from repair.gaps.link import LABELS
 from repair.gaps.pieces import Pieces
 from repair.gaps.routes import OPEN_HU, peak_hu
 from repair.gaps.sampler import CtSampler
-from repair.imaging.chest import find_chest
+from repair.imaging.chest import Chest
 from repair.imaging.curves import evenly_spaced, lengths, unit
 from repair.imaging.volume import Volume, voxel_indices
 from repair.imaging.voxels import Voxels
@@ -24,6 +24,7 @@ from repair.tree.centerlines import Centerlines, distance_to_root, trace_centerl
 AIRWAY, PARENCHYMA, OBSTRUCTION = range(len(LABELS))
 UNSURE = -1
 _FALSE, _UNKNOWN = -1, -2  # for a point that is not on the trusted tree
+NO_SAMPLES = np.zeros((0, CHANNELS, POSITIONS)), np.zeros(0, int)
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,12 @@ class Subject:
     decoy_sites: np.ndarray
 
 
-def prepare(ct: Volume, tree: Volume, possible_airway: Volume) -> Subject:
+def prepare(ct: Volume, chest: Chest, tree: Volume, possible_airway: Volume) -> Subject:
     """`tree` is trusted; no decoy is planted near anything in `possible_airway`."""
     lumen = welded(Pieces(tree)).largest_piece()
     lines = trace_centerlines(lumen)
 
     air = ct.to_ras(voxel_indices(ct.array < -700)[::17])
-    chest = find_chest(ct)
     air = air[chest.region.at(air)]
     known = KDTree(Voxels.of(tree.with_array(tree.array | possible_airway.array)).points)
     clear = np.isinf(known.query(air, distance_upper_bound=2.5)[0])
@@ -79,7 +79,7 @@ def planted_samples(subject: Subject, sampler: CtSampler, rng: np.random.Generat
             plugs.append(_stretch_of(cut, rng))
         elif len(cut) >= 8 and rng.random() < 0.4:
             kept[rng.choice(cut[2:-2], 2)] = True  # crumbs adrift in the gap
-    lines = _roughened(_with_decoys(truth.subset(kept), subject.decoy_sites, len(cuts), rng), rng)
+    lines = _roughened(_with_decoys(truth.subset(kept), subject.decoy_sites, len(cuts), rng), sampler.volume, rng)
     original = np.append(np.flatnonzero(kept), np.full(len(lines.points) - kept.sum(), _FALSE))
 
     with _plugged(sampler.volume, subject, plugs, rng):
@@ -112,6 +112,8 @@ def _judged(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The proposer's candidates among `lines`, whose points are the `original` ones of the truth."""
     candidates = find_candidates(lines, sampler)
+    if not len(candidates):
+        return NO_SAMPLES
     depth = distance_to_root(truth.points, truth.parents)
     routes = evenly_spaced(candidates.routes, 24)
     ends = original[candidates.nodes]
@@ -123,7 +125,7 @@ def _judged(
     # False links are plentiful; favour the short ones, which are the ones that pass for airway.
     wanted = (labels != PARENCHYMA) | (rng.random(len(labels)) < 0.1 + 3 / lengths(routes) ** 1.5)
     chosen = wanted & (labels != UNSURE)
-    return profiles(candidates[chosen], sampler), labels[chosen]
+    return (profiles(candidates[chosen], sampler), labels[chosen]) if chosen.any() else NO_SAMPLES
 
 
 def _cuts(lines: Centerlines, rng: np.random.Generator) -> list[np.ndarray]:
@@ -162,7 +164,7 @@ def _with_decoys(lines: Centerlines, sites: np.ndarray, count: int, rng: np.rand
             behind = site - direction * rng.uniform(3, 20)
             placed.append((sites[np.linalg.norm(sites - behind, axis=1).argmin()], -direction))
     for site, direction in placed:
-        size = int(rng.integers(1, 12))
+        size = int(rng.integers(1, rng.choice([12, 30], p=[0.7, 0.3])))
         points.append(site + 0.8 * np.arange(size)[:, None] * direction)
         parents.append(np.append(-1, total + np.arange(size - 1)))
         radii.append(np.full(size, 0.5 + rng.exponential(rng.choice([0.35, 1.5], p=[0.85, 0.15]))))
@@ -171,9 +173,10 @@ def _with_decoys(lines: Centerlines, sites: np.ndarray, count: int, rng: np.rand
     return Centerlines(joined, joined, np.concatenate(parents), np.concatenate(radii))
 
 
-def _roughened(lines: Centerlines, rng: np.random.Generator) -> Centerlines:
+def _roughened(lines: Centerlines, grid: Volume, rng: np.random.Generator) -> Centerlines:
     """Real fragments end off the axis, are often thinner than their lumen, and in a wide one fray along a wall."""
     wander = rng.normal(size=lines.points.shape) * (np.where(lines.degrees <= 1, 0.2, 0.05) * lines.radii)[:, None]
+    wander += rng.normal(size=wander.shape) * np.where(lines.degrees <= 1, 0.2, 0.05)[:, None] @ grid.affine[:3, :3].T
     radii = lines.radii * np.minimum(rng.uniform(0.45, 1.5, lines.pieces.max() + 1), 1)[lines.pieces]
     for tip in np.flatnonzero((lines.degrees <= 1) & (lines.radii > 1.8) & (rng.random(len(radii)) < 0.6)).tolist():
         stretch = lines.walk(tip, rng.uniform(1, 4) * lines.radii[tip])

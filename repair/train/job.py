@@ -1,6 +1,7 @@
 """From folders of scans, masks and reviewed cases to a model folder that `--model` takes."""
 
 import hashlib
+import math
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -15,20 +16,25 @@ from repair.cohort.pairing import masks_in, pair, scans_in
 from repair.errors import InputError, naming
 from repair.gaps.classifier import WEIGHTS, load_classifier
 from repair.gaps.pieces import Pieces
+from repair.imaging.chest import find_chest
 from repair.imaging.files import read_mask, read_scan
 from repair.imaging.masks import check_in_air, mask_on_grid, on_own_scan
+from repair.imaging.volume import Volume
 from repair.progress import Listener, Steps
 from repair.replacing import replacing
 from repair.segment.catalog import BUILT_IN_FOLDER
 from repair.segment.hardware import choose_hardware
+from repair.segment.model import load_model
 from repair.train import classifier, gap_samples
 from repair.train.dataset import write_description, write_subject
+from repair.train.mistakes import Segmenter, around_lungs, in_lungs
 from repair.train.network import train_network
 
 Pairs = Mapping[str, tuple[Path, Path]]
 _NETWORK_FILES = ("dataset.json", "fold_all/checkpoint_final.pth", "plans.json")  # the last marks a finished model
 _DECISIONS_SHARE, _MOST_REPEATS = 0.2, 30  # of the classifier's batches; and how far one decision may outweigh a sample
 _PASSES = 8
+_PLANTED_PER_COPY = 5000  # samples, for each worse copy of a scan that the built-in network segments
 
 
 @dataclass(frozen=True)
@@ -117,21 +123,34 @@ def _decisions(cases: Pairs) -> Iterator[classifier.Samples]:
 
 def _prepare(labelled: Pairs, raw: Path, plan: Plan, advance: Callable[[float], None]) -> classifier.Samples:
     """Each scan is read once, for the classifier's samples and for nnU-Net's dataset."""
-    parts, rng = [], np.random.default_rng(0)
+    parts, rng = list[classifier.Samples](), np.random.default_rng(0)
+    model, hardware = load_model(BUILT_IN_FOLDER), choose_hardware(plan.device)
+    copied = np.linspace(1, len(labelled), math.ceil(plan.link_samples / _PLANTED_PER_COPY)).round().tolist()
     for number, (name, (scan, mask_file)) in enumerate(labelled.items(), 1):
         with naming(name):
             ct = read_scan(scan).ct
             mask = mask_on_grid(read_mask(mask_file), ct)[0]
             check_in_air(Pieces(mask).voxels.points, ct)
-            parts.append(
-                classifier.planted(gap_samples.prepare(ct, mask, mask), plan.link_samples // len(labelled), rng)
-            )
+            segmenter = Segmenter(find_chest(ct), model, hardware)
+            copies = copied.count(number)
+            parts += _samples(ct, mask, segmenter, plan.link_samples // len(labelled), copies, rng)
         if plan.steps:
             write_subject(ct, mask, number, raw)
         advance(number / len(labelled))
     if plan.steps:
         write_description(len(labelled), raw)
     return classifier.joined(parts)
+
+
+def _samples(
+    ct: Volume, mask: Volume, segmenter: Segmenter, planted: int, copies: int, rng: np.random.Generator
+) -> Iterator[classifier.Samples]:
+    """On planted gaps alone, the classifier would unlearn what a network's false specks look like."""
+    chest = segmenter.chest
+    subject = gap_samples.prepare(ct, chest, mask, in_lungs(segmenter.mask(ct), chest) if copies else mask)
+    yield classifier.planted(subject, planted, rng)
+    for _ in range(copies):
+        yield segmenter.mistakes(subject, around_lungs(ct, chest).volume, rng)
 
 
 def _fit_classifier(planted: classifier.Samples, decisions: classifier.Samples, path: Path) -> None:
