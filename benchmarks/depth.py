@@ -14,11 +14,10 @@ from repair.imaging.voxels import Voxels, components
 from repair.tree.airway_tree import AirwayTree
 from repair.tree.centerlines import Centerlines
 from repair.tree.skeleton import trace_tree
-from training.walls import WALL_HU, tangents, wall_contrast
+from training.walls import WALL_HU, tangents, tangled, wall_contrast
 
 BEYOND_MM = 1.5  # how far from a mask a centreline must lie to count as outside it
 LEAK_MM = 2.0  # an airway of this radius always shows its wall
-TANGLE_MM, AROUND_MM = 65, 8  # more centreline than any such ball holds in AeroPath-1, which people labelled
 
 
 @dataclass(frozen=True)
@@ -60,9 +59,6 @@ def measure(ct: Volume, tree: Volume, consensus: Volume, single_pass: Volume) ->
     contrast = contrast_along(ct, own)
     beyond = KDTree(Voxels.of(consensus).points).query(own.points)[0] > BEYOND_MM
     leaking = beyond & (contrast <= WALL_HU) & (own.radii > LEAK_MM)
-    crowding = np.array(
-        [own.steps_mm[near].sum() for near in KDTree(own.points).query_ball_point(own.points, AROUND_MM)]
-    )
 
     missed = KDTree(voxels.points).query(peer.points)[0] > BEYOND_MM
     child = np.flatnonzero(missed & missed[peer.parents] & (peer.parents >= 0))
@@ -78,6 +74,6 @@ def measure(ct: Volume, tree: Volume, consensus: Volume, single_pass: Volume) ->
         walled=float(np.mean(contrast[beyond] > WALL_HU)),
         faintly_walled=float(np.mean(contrast[beyond] > WALL_HU / 2)),
         leak_ml=float(leaking[owners].sum() * tree.voxel_mm3 / 1000),
-        tangle_mm=float(own.steps_mm[crowding > TANGLE_MM].sum()),
+        tangle_mm=float(own.steps_mm[tangled(own.points, own.steps_mm)].sum()),
         lost_mm=float(lost.max()),
     )

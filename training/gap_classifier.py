@@ -29,6 +29,7 @@ WORSE_SCANS = 8
 # How much of its training is on each label, planted and real.
 SHARES = np.array([[0.32, 0.22, 0.12], [0.05, 0.29, 0]])
 STEPS = 12_000
+CAUTION = 0.7  # off the finished logit of airway: most gaps are planted, and more of those are open than of real ones
 
 
 def samples_of(name: str, model: Model, rng: np.random.Generator) -> tuple[Samples, Samples]:
@@ -67,6 +68,7 @@ def main(work: Path, model: str) -> None:
     kind = np.concatenate(kinds)
     torch.manual_seed(0)
     network = fit(GapNetwork(), joined(parts), STEPS, 4e-3, SHARES.ravel()[kind] / np.bincount(kind)[kind])
+    network.get_parameter("verdict.3.bias").data[LABELS.index("airway")] -= CAUTION
     torch.save(network.state_dict(), work / WEIGHTS.name)
 
 

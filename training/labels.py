@@ -22,7 +22,7 @@ from repair.segment.resample import interpolation_matrix, resample
 from repair.train.mistakes import Segmenter
 from repair.tree.centerlines import Centerlines, trace_centerlines
 from training.model_folder import SPACING_MM, WINDOW_HU
-from training.walls import parenchyma_contrast, tangents, wall_contrast
+from training.walls import AROUND_MM, parenchyma_contrast, tangents, tangled, wall_contrast
 
 FAINTEST_WALL_HU, PLAIN_WALL_HU = 45, 200
 _LUMEN_HU = -800
@@ -75,7 +75,12 @@ def label(scan: Volume, chest: Chest, consensus: Volume, model: Model, lenience:
     forking = np.append(lines.degrees, 0)[lines.parents] > 2
     gains = np.where(ct.with_array(near_agreed).at(lines.anchors), np.minimum(evidence, 0), evidence) - 2.5 * forking
     axis = KDTree(trace_centerlines(Voxels.of(consensus)).points).query(lines.points)[0]
-    kept = worth_keeping(lines, np.where(axis < np.maximum(1.0, 0.5 * lines.radii), 1, gains))
+    on_consensus = axis < np.maximum(1.0, 0.5 * lines.radii)
+    kept = worth_keeping(lines, np.where(on_consensus, 1, gains))
+    knots = lines.points[kept][tangled(lines.points[kept], lines.steps_mm[kept])]
+    leaking = KDTree(knots).query(lines.points)[0] < AROUND_MM
+    evidence[leaking], gains[leaking] = -1, -3
+    kept = worth_keeping(lines, np.where(on_consensus, 1, gains))
 
     # The consensus keeps its own outline, so that rounds of self-training cannot fatten the tree.
     owner = KDTree(lines.points).query(tree.points)[1]

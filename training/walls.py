@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 from repair.imaging.chest import Chest
 from repair.imaging.curves import cross_planes, ring, unit
@@ -10,6 +11,7 @@ from repair.tree.centerlines import Centerlines
 
 SIDES = 12
 WALL_HU = 100  # how much brighter than the centre a side must be
+TANGLE_MM, AROUND_MM = 65, 8  # more centreline than any such ball holds in AeroPath-1, which people labelled
 WALL_MM = 1.5  # how far beyond the lumen a wall is looked for
 
 
@@ -42,3 +44,8 @@ def parenchyma_contrast(ct: Volume, chest: Chest, count: int = 4000) -> np.ndarr
     points = chest.lungs.to_ras(rng.choice(inner, count) + rng.uniform(-0.5, 0.5, (count, 3)))
     points = points[ct.at(points) < -700]
     return wall_contrast(ct, points, unit(rng.normal(size=points.shape)), np.full(len(points), 0.7))
+
+
+def tangled(points: np.ndarray, steps_mm: np.ndarray) -> np.ndarray:
+    """Reticular lung has walls everywhere, so a leak into it shows only as too much centreline in one place."""
+    return np.array([steps_mm[near].sum() > TANGLE_MM for near in KDTree(points).query_ball_point(points, AROUND_MM)])
