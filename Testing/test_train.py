@@ -22,7 +22,7 @@ from repair.train.mistakes import Segmenter
 from repair.tree.centerlines import Centerlines
 from training.labels import worth_keeping
 from training.twigs import with_twigs
-from training.walls import tangents, wall_contrast
+from training.walls import tangents, tangled, wall_contrast
 
 
 @pytest.fixture
@@ -157,3 +157,12 @@ def test_synthetic_twigs_are_dark_walled_and_hang_together():
         middles += [*ct.with_array(hu).interpolated(grown.points[new], 0)]
         walls += [*wall_contrast(ct.with_array(hu), grown.points, tangents(grown), grown.radii)[new]]
     assert len(middles) > 200 and np.median(middles) < -850 and np.percentile(walls, 10) > 100
+
+
+def test_a_mesh_of_centreline_is_a_tangle_and_a_fork_is_not():
+    along = np.arange(0, 20, 0.5)[:, None]
+    fork = np.concatenate([along * direction for direction in np.eye(3)])
+    mesh = np.concatenate([along * [1, 0, 0] + [50, 3 * row, 3 * column] for row, column in np.ndindex(3, 3)])
+    points = np.concatenate([fork, mesh])
+    found = tangled(points, np.full(len(points), 0.5))
+    assert not found[: len(fork)].any() and found[len(fork) :].mean() > 0.5

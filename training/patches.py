@@ -24,7 +24,6 @@ from training.walls import tangents, wall_contrast
 SHARES = {"centreline": 0.51, "trunk": 0.19, "other air": 0.04, "lung": 0.18, "mistake": 0.08}
 THINNEST_MM = 0.68  # the network then draws about 0.85, at which a tube stays joined by faces on a scan's grid
 _DOUBT = 0.7  # wholly ignored, the network's own false specks would multiply from round to round
-_ADRIFT = 5  # the weight of background far from any airway: a guess is worth more at a tip than there
 _GRID = np.diag([*SPACING_MM[::-1], 1])
 _NEARBY = np.argwhere(np.linalg.norm((np.indices((7, 5, 5)).T - [3, 2, 2]) / [1.4, 1, 1], axis=-1).T < 2.5) - [3, 2, 2]
 
@@ -62,7 +61,6 @@ def draw_patch(subject: Subject, side: int, rng: np.random.Generator) -> np.ndar
         lumen = np.maximum(lumen, np.clip(0.5 + (THINNEST_MM - seen) / 0.5, 0, 1))
         trust = np.maximum(trust, seen < 1.6) * ~faded
         centreline = (seen < 0.47) * ~ndimage.minimum_filter(lumen > 0.45, 5) * (mucus < 0.3)
-    trust = np.where(ndimage.maximum_filter((lumen > 0.1) | (trust < 1), 9), trust, _ADRIFT)
     image = (hu.clip(*WINDOW_HU) - MEAN_HU) / STD_HU
     return np.stack([image, lumen * (mucus < 0.6), trust, centreline], dtype=np.float32)
 
@@ -127,8 +125,6 @@ def _blocked(
         width = radius * rng.uniform(0.7, 2)
         behind = unit(np.cross(along, rng.normal(size=3))) * (width + radius * rng.uniform(-0.2, 0.6))
         filled = disease.dent(lumen, point + behind, along, width)
-    elif len(lines.radii) and 0.72 < chance <= 0.92:
-        filled = disease.narrowing(lumen, rng)
     elif len(lines.radii) and chance > 0.92:
         chosen = rng.integers(len(lines.radii))
         point, radius = lines.points[chosen, ::-1] / SPACING_MM, lines.radii[chosen] / SPACING_MM[1]
