@@ -175,8 +175,9 @@ def _with_decoys(lines: Centerlines, sites: np.ndarray, count: int, rng: np.rand
 
 def _roughened(lines: Centerlines, grid: Volume, rng: np.random.Generator) -> Centerlines:
     """Real fragments end off the axis, are often thinner than their lumen, and in a wide one fray along a wall."""
-    wander = rng.normal(size=lines.points.shape) * (np.where(lines.degrees <= 1, 0.2, 0.05) * lines.radii)[:, None]
-    wander += rng.normal(size=wander.shape) * np.where(lines.degrees <= 1, 0.2, 0.05)[:, None] @ grid.affine[:3, :3].T
+    spread = np.where(lines.degrees <= 1, 0.2, 0.05)[:, None]  # in radii, and again in voxels
+    wander = rng.normal(size=lines.points.shape) * (spread * lines.radii[:, None])
+    wander += rng.normal(size=wander.shape) * spread @ grid.affine[:3, :3].T
     radii = lines.radii * np.minimum(rng.uniform(0.45, 1.5, lines.pieces.max() + 1), 1)[lines.pieces]
     for tip in np.flatnonzero((lines.degrees <= 1) & (lines.radii > 1.8) & (rng.random(len(radii)) < 0.6)).tolist():
         stretch = lines.walk(tip, rng.uniform(1, 4) * lines.radii[tip])
