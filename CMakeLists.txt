@@ -82,6 +82,7 @@ set(LIBRARY_SCRIPTS
   repair/export/job.py
   repair/export/models.py
   repair/gaps/__init__.py
+  repair/gaps/anatomy.py
   repair/gaps/assembly.py
   repair/gaps/bridges.py
   repair/gaps/calibre.py

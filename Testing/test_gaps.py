@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from repair.gaps.anatomy import cannot_be_plugs
 from repair.gaps.assembly import apply_links
 from repair.gaps.candidates import Candidates
 from repair.gaps.classifier import load_classifier
@@ -79,6 +80,32 @@ def test_a_plugged_bronchus_is_bypassed_only_by_a_sure_link_of_its_own_calibre(r
     routes = np.broadcast_to(np.linspace([0, 0, 0], [0, 0, 8], 12), (2, 12, 3))
     candidates = Candidates(np.zeros((2, 2), int), np.array([[3, 3], [calibre, calibre]]), routes, np.zeros(2))
     assert by_merit(candidates, np.array([[0, 0.01, 0.99], rival]), np.full((2, 2), 3))[0] == winner
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "pieces", "barred"),
+    [
+        ([0, 6, 50], [0, -18, 46], (0, 1), True),
+        ([0, 6, 50], [0, 12, 150], (0, 1), False),
+        ([0, 1, 8], [-28, 2, -14], (0, 1), False),
+        ([-50, 0, 40], [-62, 0, 42], (0, 1), False),
+        ([-60, 0, -110], [-60, 0, -120], (0, 1), False),
+        ([-60, 0, -110], [-60, 0, -120], (1, 2), True),
+        ([-50, 0, -50], [-55, 0, -60], (1, 2), False),
+    ],
+    ids=["gullet", "trachea", "main bronchus", "upper lobe", "far twig", "bowel gas", "a lobe that is cut off"],
+)
+def test_a_plug_needs_a_place_where_an_airway_could_run(chest, start, end, pieces, barred):
+    for way in (1, -1):
+        assert cannot_be_plugs(np.array([[start, end][::way]]), np.array([pieces[::way]]), 0, chest)[0] == barred
+
+
+@pytest.mark.parametrize("tube", [1, 2], ids=["right", "left"])
+def test_a_plug_in_a_main_bronchus_is_an_obstruction(phantom, cut, repair, tube):
+    broken, ct = cut((tube, 0.4, 0.7)), phantom.ct.with_array(phantom.ct.array.copy())
+    ct.array[ndimage.binary_dilation(phantom.lumen.array & ~broken.array) & ~broken.array] = 20
+    widest = max((link for link in repair(broken, ct)[1] if link.first_choice), key=lambda link: link.radius_mm)
+    assert widest.label == "obstruction" and widest.radius_mm > 3
 
 
 def test_decoys_in_the_parenchyma_are_not_joined(phantom, chest, repair, open_tree):

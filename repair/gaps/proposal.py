@@ -7,6 +7,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from repair.errors import InputError
+from repair.gaps.anatomy import cannot_be_plugs
 from repair.gaps.calibre import fit_to_lumen
 from repair.gaps.candidates import Candidates, find_candidates
 from repair.gaps.classifier import GapNetwork, classify
@@ -23,6 +24,7 @@ SAME_ROUTE_MM = 2
 CRUMB_MM3 = 5  # a fragment this small is no evidence of a plug, and is not worth a reviewer's look
 POINT_SPACING_MM = 0.75
 _PLUG_COST = 0.15  # plugs are rare, so an open link wins unless it is clearly the more doubtful
+_PLUG_AS_PARENCHYMA = np.eye(len(LABELS))[[0, 1, 1]]
 
 
 def find_root(pieces: Pieces, chest: Chest) -> np.ndarray:
@@ -51,14 +53,16 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
     if not len(candidates):
         return []
     candidates = candidates[_keep_clear(candidates, lines, pieces, noise)]
+    piece_of, root_piece = pieces.at(lines.anchors), int(pieces.at(root))
+    joined = piece_of[candidates.nodes]
     probabilities = classify(candidates, sampler, network)
+    barred = cannot_be_plugs(lines.points[candidates.nodes], joined, root_piece, chest)
+    probabilities[barred] = probabilities[barred] @ _PLUG_AS_PARENCHYMA
 
-    piece_of = pieces.at(lines.anchors)
     widest = np.zeros(len(pieces.sizes))
     np.maximum.at(widest, piece_of, lines.radii)
-    joined = piece_of[candidates.nodes]
     order = by_merit(candidates, probabilities, widest[joined])
-    starts = [int(pieces.at(root)), *np.argsort(-widest, kind="stable")[: linkable.sum()].tolist()]
+    starts = [root_piece, *np.argsort(-widest, kind="stable")[: linkable.sum()].tolist()]
 
     links: list[Link] = []
     forest = list(_forest(joined, order, starts))

@@ -1,0 +1,26 @@
+"""Where no airway runs. Up close, tissue between two pockets of air looks the same as a plug in a bronchus."""
+
+import numpy as np
+
+from repair.imaging.chest import Chest
+from repair.imaging.voxels import Voxels, components
+
+_ABOVE_FORK_MM = 15  # the main bronchi have parted from the trachea's axis by this far above the carina
+_HILUM_MM = 100  # from the carina; a lobe that is cut off from the tree still comes nearer than this
+
+
+def cannot_be_plugs(ends: np.ndarray, joined: np.ndarray, root_piece: int, chest: Chest) -> np.ndarray:
+    """Which candidates leave the side of the trachea, or lie in a far cluster that none ties to the tree.
+
+    The first lead to the gullet or a bulla, and the second are bowel gas. `ends` is (n, 2, 3), `joined` their pieces.
+    """
+    trachea = Voxels.of(chest.trachea).points
+    carina = trachea[trachea[:, 2].argmin()]
+    chord = ends[:, 1] - ends[:, 0]
+    sideways = np.abs(chord[:, 2]) < np.linalg.norm(chord[:, :2], axis=1)
+    high = ends[..., 2].mean(axis=1) > carina[2] + _ABOVE_FORK_MM
+    through_wall = (chest.trachea.at(ends).sum(axis=1) == 1) & sideways & high
+
+    clusters = components(max(joined.max(initial=0), root_piece) + 1, *joined.T)
+    central = joined[np.linalg.norm(ends - carina, axis=-1) < _HILUM_MM]
+    return through_wall | ~np.isin(clusters[joined[:, 0]], clusters[np.append(central, root_piece)])
