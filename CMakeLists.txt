@@ -95,6 +95,7 @@ set(LIBRARY_SCRIPTS
   repair/gaps/proposal.py
   repair/gaps/routes.py
   repair/gaps/sampler.py
+  repair/gaps/threads.py
   repair/gaps/tracking.py
   repair/imaging/__init__.py
   repair/imaging/balls.py

@@ -113,7 +113,7 @@ def test_the_runner_agrees_with_stock_nnunet(hilum, tmp_path, options, mirror):
     folder = random_model(tmp_path, **options)
     theirs = predict(folder, hilum, "cpu", 0.5, mirror).array == 1
     assert 0.005 < theirs.mean() < 0.995
-    assert dice(segment(hilum, everywhere(hilum), load_model(folder), EXACT, 0.5, mirror).array, theirs) > 0.997
+    assert dice(segment(hilum, everywhere(hilum), load_model(folder), EXACT, 0.5, mirror).mask.array, theirs) > 0.997
 
 
 def test_the_batch_norm_of_nnunets_own_trainer_for_it_is_honoured(hilum, tmp_path):
@@ -124,7 +124,7 @@ def test_the_batch_norm_of_nnunets_own_trainer_for_it_is_honoured(hilum, tmp_pat
     write_model_folder(tmp_path, architecture([4, 8, 8], "torch.nn.InstanceNorm3d"), network.state_dict(), (32, 40, 32))
     edit_checkpoint(tmp_path, trainer_name="nnUNetTrainerBN")
     theirs = predict(tmp_path, hilum, "cpu", 0.5, False).array == 1
-    assert dice(segment(hilum, everywhere(hilum), load_model(tmp_path), EXACT, 0.5).array, theirs) > 0.99
+    assert dice(segment(hilum, everywhere(hilum), load_model(tmp_path), EXACT, 0.5).mask.array, theirs) > 0.99
 
 
 def test_a_model_with_a_preprocessor_of_its_own_is_refused(tmp_path):
@@ -135,7 +135,7 @@ def test_a_model_with_a_preprocessor_of_its_own_is_refused(tmp_path):
 def test_reduced_precision_changes_little(hilum, tmp_path):
     model = load_model(random_model(tmp_path))
     exact, reduced = (
-        segment(hilum, everywhere(hilum), model, Hardware(torch.device("cpu"), dtype), 1).array
+        segment(hilum, everywhere(hilum), model, Hardware(torch.device("cpu"), dtype), 1).mask.array
         for dtype in (torch.float32, torch.bfloat16)
     )
     assert dice(exact, reduced) > 0.98
@@ -145,7 +145,7 @@ def test_the_built_in_model_is_small_and_stock_nnunet_gives_its_result_in_the_re
     assert sum(path.stat().st_size for path in BUILT_IN_FOLDER.rglob("*")) < 8e6
     ct, region = phantom.ct.crop(np.s_[110:230, 30:140, 60:200]), chest.region
     windows = []
-    ours = segment(ct, region, load_model(BUILT_IN_FOLDER), choose_hardware("cpu"), 0.875, progress=windows.append)
+    ours = segment(ct, region, load_model(BUILT_IN_FOLDER), choose_hardware("cpu"), 0.875, progress=windows.append).mask
     theirs = predict(BUILT_IN_FOLDER, ct, "cpu", 0.875, False).array == 1
     assert dice(ours.array, theirs & region.resampled_like(ct).array) > 0.99
     assert windows[-1] == 1
@@ -157,17 +157,26 @@ def test_from_the_carina_the_field_of_view_does_not_change_what_the_network_sees
         chest = find_chest(ct)
         carina, region = chest.carina(ct), chest.region
         near = np.linalg.norm(region.to_ras(np.moveaxis(np.indices(region.shape), 0, -1)) - carina, axis=-1) < 45
-        mask = segment(ct, region.with_array(near), model, EXACT, 0.875, landmark=carina)
+        mask = segment(ct, region.with_array(near), model, EXACT, 0.875, landmark=carina).mask
         points = Voxels.of(mask).points
         masks.append(points[np.linalg.norm(points - carina, axis=1) < 30])
         assert np.linalg.norm(carina - phantom.tubes[0].end) < 12
     assert len(masks[0]) > 5000 and masks[0].shape == masks[1].shape and np.allclose(*masks)
 
 
+def test_the_lumen_on_the_networks_grid_is_the_masks_and_grows_with_lenience(phantom, chest):
+    ct = phantom.ct.crop(np.s_[110:170, 60:140, 110:200])
+    prediction = segment(ct, chest.region, load_model(BUILT_IN_FOLDER), EXACT, 0.875, landmark=np.zeros(3))
+    strict, lenient = prediction.likely(0), prediction.likely(1)
+    assert len(strict) * strict.grid.voxel_mm3 == pytest.approx(prediction.mask.array.sum() * ct.voxel_mm3, rel=0.05)
+    assert prediction.mask.at(strict.points).mean() > 0.9
+    assert (lenient.find(strict.indices) >= 0).all() and len(strict) < len(lenient) < 1.5 * len(strict)
+
+
 def test_windows_that_miss_the_region_are_skipped(hilum, tmp_path):
     model, region, windows = load_model(random_model(tmp_path)), everywhere(hilum), []
     region.array[5:] = region.array[:, 5:] = region.array[:, :, 5:] = False
-    assert not segment(hilum, region, model, EXACT, 0.5, progress=windows.append).array[~region.array].any()
+    assert not segment(hilum, region, model, EXACT, 0.5, progress=windows.append).mask.array[~region.array].any()
     assert len(windows) == 1
 
 
@@ -176,7 +185,7 @@ def test_a_model_trained_in_ras_is_shown_ras(hilum, tmp_path):
     folder = random_model(tmp_path, plans=plans)
     theirs = predict(folder, hilum.oriented(RAS), "cpu", 0.5, False).oriented(hilum.affine).array == 1
     edit_checkpoint(folder, trainer_name="nnUNetTrainerSkeletonRecall")
-    assert dice(segment(hilum, everywhere(hilum), load_model(folder), EXACT, 0.5).array, theirs) > 0.997
+    assert dice(segment(hilum, everywhere(hilum), load_model(folder), EXACT, 0.5).mask.array, theirs) > 0.997
 
 
 @pytest.mark.parametrize("module", [b"numpy._core.multiarray", b"numpy.core.multiarray"])

@@ -64,7 +64,7 @@ def test_training_at_toy_size_resumes_and_gives_a_model_that_runs(phantom, chest
     assert not any(b"secret_" in content.lower() for content in files.values())
     loaded = load_model(model)
     assert not loaded.window_independent  # the paper's instance norm
-    assert segment(phantom.ct, chest.trachea, loaded, choose_hardware("cpu"), 1).same_grid(phantom.ct)
+    assert segment(phantom.ct, chest.trachea, loaded, choose_hardware("cpu"), 1).mask.same_grid(phantom.ct)
 
 
 def test_a_reviewers_decisions_change_the_classifier_that_run_then_uses(phantom, files, case_folder, tmp_path):

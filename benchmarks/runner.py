@@ -39,7 +39,7 @@ def compare(folder: Path, name: str, device: str, step: float, mirror: bool) -> 
         ct, theirs = read_scan(path).ct, Voxels.of(read_mask(output))
     started = time.perf_counter()
     region = find_chest(ct).region
-    ours = segment(ct, region, load_model(folder), choose_hardware(device), step, mirror).array
+    ours = segment(ct, region, load_model(folder), choose_hardware(device), step, mirror).mask.array
     seconds, stock_seconds = time.perf_counter() - started, float(stock.output.split()[-1])
 
     theirs = theirs.subset(region.at(theirs.points))

@@ -16,7 +16,7 @@ from repair import __version__
 from repair.analysis.job import AnalysisOptions, analyse_and_write
 from repair.case import Case, check_replaceable, read_inputs, read_sources
 from repair.errors import InputError
-from repair.gaps.corners import corner_links, welded
+from repair.gaps.corners import corner_links
 from repair.gaps.pieces import Pieces
 from repair.imaging.chest import Chest, find_chest
 from repair.imaging.files import Scan, as_stored, read_mask, read_scan
@@ -47,8 +47,6 @@ class Settings:
 
 
 DEFAULTS, USUAL_ANALYSIS = Settings(), AnalysisOptions()
-# On the scan's grid a thin branch falls into voxels that touch at corners. Larger pieces are for a reviewer to join.
-_WELDED_MM3 = 100
 
 
 def run(
@@ -199,13 +197,14 @@ def _model_as_of(folder: Path, lumen: str | None, last_change: int) -> Model:
 def _segment(
     ct: Volume, chest: Chest, model: Model, settings: Settings, advance: Callable[[float], None]
 ) -> tuple[Volume, dict[str, Any], list[str]]:
+    from repair.gaps.threads import LENIENCE, mended
     from repair.segment.hardware import choose_hardware, within_memory
     from repair.segment.runner import default_step, segment
 
     step = settings.step or default_step(model)
     # A network with instance norm depends on what each window holds, so it keeps nnU-Net's own windows.
     landmark = chest.carina(ct) if model.window_independent else None
-    initial, hardware, warnings = within_memory(
+    prediction, hardware, warnings = within_memory(
         lambda hardware: segment(ct, chest.region, model, hardware, step, settings.mirror, advance, landmark),
         choose_hardware(settings.device),
     )
@@ -219,7 +218,7 @@ def _segment(
             "lumen": settings.lumen,
         },
     }
-    return welded(Pieces(initial), _WELDED_MM3).to_mask(), provenance, warnings
+    return mended(ct, prediction.mask, prediction.likely(LENIENCE)).to_mask(), provenance, warnings
 
 
 def _warnings(ct: Volume, missed_lungs: list[str]) -> list[str]:

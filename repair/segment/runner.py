@@ -1,6 +1,7 @@
 """From a CT and a model to the airway mask: nnU-Net's inference, computed only where the lungs are."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import combinations, product
 
 import numpy as np
@@ -8,13 +9,31 @@ import torch
 from nnunetv2.preprocessing.normalization.default_normalization_schemes import CTNormalization
 
 from repair.imaging.volume import Box, Volume, voxel_indices
+from repair.imaging.voxels import Voxels
 from repair.segment.grid import Grid
 from repair.segment.hardware import Hardware, tuned
-from repair.segment.model import Model
+from repair.segment.model import Lumen, Model
 from repair.segment.resample import axis_orders, resample, support
 from repair.segment.windows import Window, plan_windows
 
 _SLAB = 32  # output slices resampled at a time
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`mask` is the lumen inside `region` on the scan's grid, fragments kept. `affine` places the `scores`."""
+
+    mask: Volume
+    region: Volume
+    scores: torch.Tensor
+    affine: np.ndarray
+    lumen: Lumen
+
+    def likely(self, lenience: float) -> Voxels:
+        """The lumen on the network's grid, with `lenience` added to its scores."""
+        computed = self.scores[0].bool()  # no window reaches the zeros
+        voxels = Voxels.of(Volume((self.lumen.chosen(self.scores + lenience) & computed).numpy(), self.affine))
+        return voxels.subset(self.region.at(voxels.points))
 
 
 def default_step(model: Model) -> float:
@@ -32,10 +51,9 @@ def segment(
     mirror: bool = False,
     progress: Callable[[float], None] = lambda share: None,
     landmark: np.ndarray | None = None,
-) -> Volume:
-    """The lumen inside `region`, as a boolean mask on the grid of `ct`, fragments kept.
+) -> Prediction:
+    """nnU-Net fits its grid and windows to the scan's extent, so faint branches come and go with the field of view.
 
-    nnU-Net fits its grid and windows to the scan's extent, so faint branches come and go with the field of view.
     Given a `landmark` in RAS, they are laid out from there instead.
     """
     scan = ct.oriented(model.directions)
@@ -60,7 +78,8 @@ def segment(
     lumen = _lumen_voxels(scores, model, grid, box, scan)
     mask = np.zeros(scan.shape, bool)
     mask[tuple(lumen[region.at(scan.to_ras(lumen))].T)] = True
-    return ct.with_array(np.ascontiguousarray(scan.with_array(mask).oriented(ct.affine).array))
+    on_ct = ct.with_array(np.ascontiguousarray(scan.with_array(mask).oriented(ct.affine).array))
+    return Prediction(on_ct, region, scores, grid.volume.crop(box).affine, model.lumen)
 
 
 def _network_input(scan: Volume, model: Model, grid: Grid, box: Box) -> torch.Tensor:

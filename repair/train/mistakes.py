@@ -31,7 +31,7 @@ class Segmenter:
         """The network's mask with `lenience` added to its logit."""
         model = copy.deepcopy(self.model)
         model.folds[0].get_parameter("decoder.seg_layers.2.bias")[1] += lenience
-        return segment(ct, self.chest.region, model, self.hardware, default_step(model))
+        return segment(ct, self.chest.region, model, self.hardware, default_step(model)).mask
 
     def mistakes(self, subject: Subject, ct: Volume, rng: np.random.Generator) -> Samples:
         """From one lenient pass over a worse copy of `ct`."""
