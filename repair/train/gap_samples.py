@@ -17,7 +17,7 @@ from repair.gaps.routes import OPEN_HU, peak_hu
 from repair.gaps.sampler import CtSampler
 from repair.imaging.chest import Chest
 from repair.imaging.curves import evenly_spaced, lengths, unit
-from repair.imaging.volume import Volume, voxel_indices
+from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
 from repair.tree.centerlines import Centerlines, distance_to_root, trace_centerlines
 
@@ -47,7 +47,7 @@ def prepare(ct: Volume, chest: Chest, tree: Volume, possible_airway: Volume) -> 
     lumen = welded(Pieces(tree)).largest_piece()
     lines = trace_centerlines(lumen)
 
-    air = ct.to_ras(voxel_indices(ct.array < -700)[::17])
+    air = Voxels.from_flat(ct, 17 * np.flatnonzero(ct.array.flat[::17] < -700)).points  # all would take gigabytes
     air = air[chest.region.at(air)]
     known = KDTree(Voxels.of(tree.with_array(tree.array | possible_airway.array)).points)
     clear = np.isinf(known.query(air, distance_upper_bound=2.5)[0])

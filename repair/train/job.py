@@ -149,8 +149,9 @@ def _samples(
     chest = segmenter.chest
     subject = gap_samples.prepare(ct, chest, mask, in_lungs(segmenter.mask(ct), chest) if copies else mask)
     yield classifier.planted(subject, planted, rng)
-    for _ in range(copies):
-        yield segmenter.mistakes(subject, around_lungs(ct, chest).volume, rng)
+    if copies:
+        around = around_lungs(ct, chest).volume
+        yield from (segmenter.mistakes(subject, around, rng) for _ in range(copies))
 
 
 def _fit_classifier(planted: classifier.Samples, decisions: classifier.Samples, path: Path) -> None:
