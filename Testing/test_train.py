@@ -14,13 +14,15 @@ from repair.gaps.classifier import WEIGHTS, load_classifier
 from repair.imaging.files import write_volume
 from repair.imaging.volume import Volume
 from repair.phantom import Tube, paint
+from repair.segment.catalog import BUILT_IN_FOLDER
 from repair.segment.hardware import choose_hardware
 from repair.segment.model import load_model
 from repair.segment.runner import segment
 from repair.train import classifier, gap_samples, job
 from repair.train.mistakes import Segmenter
 from repair.tree.centerlines import Centerlines
-from training.labels import worth_keeping
+from training.fitting import Fitter
+from training.labels import bulging, worth_keeping
 from training.twigs import with_twigs
 from training.walls import tangents, tangled, wall_contrast
 
@@ -159,6 +161,12 @@ def test_synthetic_twigs_are_dark_walled_and_hang_together():
     assert len(middles) > 200 and np.median(middles) < -850 and np.percentile(walls, 10) > 100
 
 
+def test_a_twig_that_widens_again_bulges_and_one_that_tapers_does_not():
+    points, parents = np.zeros((7, 3)), np.array([-1, 0, 1, 2, 0, 4, 5])
+    lines = Centerlines(points, points, parents, np.array([3, 1.6, 1.4, 0.8, 0.8, 1.5, 0.7]))
+    assert np.flatnonzero(bulging(lines)).tolist() == [5]
+
+
 def test_a_mesh_of_centreline_is_a_tangle_and_a_fork_is_not():
     along = np.arange(0, 20, 0.5)[:, None]
     fork = np.concatenate([along * direction for direction in np.eye(3)])
@@ -166,3 +174,14 @@ def test_a_mesh_of_centreline_is_a_tangle_and_a_fork_is_not():
     points = np.concatenate([fork, mesh])
     found = tangled(points, np.full(len(points), 0.5))
     assert not found[: len(fork)].any() and found[len(fork) :].mean() > 0.5
+
+
+def test_the_recipes_fitter_learns_a_patch_and_computes_what_the_plain_network_does():
+    plain, fitted = (load_model(BUILT_IN_FOLDER).folds[0] for _ in range(2))
+    fitter, batch = Fitter(fitted), torch.zeros(1, 4, 24, 24, 24)
+    batch[:, 0] = torch.randn(24, 24, 24, generator=torch.Generator().manual_seed(0))
+    batch[:, 2] = batch[:, 1:, :, 12, 12] = 1
+    assert torch.allclose(fitted(batch[:, :1]), plain(batch[:, :1]), atol=1e-3)
+    losses = [fitter.step(batch, 1e-3) for _ in range(15)]
+    assert losses[-1] < 0.7 * losses[0]
+    assert not torch.equal(*(network.encoder.stages[1][0].convs[0].conv.weight for network in (plain, fitted)))

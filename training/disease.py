@@ -57,6 +57,15 @@ def plug(lumen: np.ndarray, centre: np.ndarray, radius: float) -> np.ndarray:
     return _of_lumen(radius - np.linalg.norm(_offsets(lumen, centre), axis=-1), lumen)
 
 
+def narrowing(lumen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The share of each voxel that the wall takes where thin airways constrict, as in asthma or on breathing out."""
+    depth = ndimage.gaussian_filter(lumen, 1.2, truncate=2.5)
+    rim = lumen * np.clip((rng.uniform(0.45, 0.8) - depth) / 0.2, 0, 1)
+    ridge = np.clip((depth / (ndimage.maximum_filter(depth, 3) + 1e-3) - 0.6) / 0.25, 0, 1)
+    where = np.clip(rng.uniform(0, 1.2) + _clouds(lumen.shape, 8, rng), 0, 1)
+    return ndimage.gaussian_filter(rim * (1 - rng.uniform(0.6, 1) * ridge) * where, 0.7, truncate=2.5)
+
+
 def dent(lumen: np.ndarray, point: np.ndarray, along: np.ndarray, radius: float) -> np.ndarray:
     """The share of each voxel that the back wall fills, where it bows into a wide airway on breathing out."""
     return _of_lumen(radius - np.linalg.norm(np.cross(_offsets(lumen, point), along), axis=-1), lumen)

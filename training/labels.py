@@ -78,7 +78,7 @@ def label(scan: Volume, chest: Chest, consensus: Volume, model: Model, lenience:
     on_consensus = axis < np.maximum(1.0, 0.5 * lines.radii)
     kept = worth_keeping(lines, np.where(on_consensus, 1, gains))
     knots = lines.points[kept][tangled(lines.points[kept], lines.steps_mm[kept])]
-    leaking = KDTree(knots).query(lines.points)[0] < AROUND_MM
+    leaking = (KDTree(knots).query(lines.points)[0] < AROUND_MM) | bulging(lines)
     evidence[leaking], gains[leaking] = -1, -3
     kept = worth_keeping(lines, np.where(on_consensus, 1, gains))
 
@@ -95,8 +95,8 @@ def label(scan: Volume, chest: Chest, consensus: Volume, model: Model, lenience:
     likely = (np.bincount(loose.pieces, _evidence(ct, loose, faintest)) > 2)[loose.pieces] & chest.lungs.at(
         loose.points
     )
-    pruned, lines = lines.points[~kept & (evidence > -0.5)], lines.subset(kept)
-    pruned = pruned[KDTree(lines.points).query(pruned)[0] > 3.5]
+    pruned = lines.points[~kept & (evidence > -0.5)]
+    pruned, lines = pruned[KDTree(lines.points[kept | leaking]).query(pruned)[0] > 3.5], lines.subset(kept)
     lines = replace(lines, points=lines.smoothed_points(3))
     tips = np.flatnonzero(lines.degrees == 1)
     onwards = lines.points[tips] + np.arange(1, 5)[:, None, None] * tangents(lines)[tips]
@@ -134,6 +134,14 @@ def worth_keeping(lines: Centerlines, gains: np.ndarray) -> np.ndarray:
     for child in lines.children.tolist():
         kept[child] &= kept[parents[child]]
     return np.array(kept, bool)
+
+
+def bulging(lines: Centerlines) -> np.ndarray:
+    """Where a twig widens again. On thick slices, lung between vessels has walls enough to pass for its lumen."""
+    narrowest, parents = lines.radii.tolist(), lines.parents.tolist()
+    for child in lines.children.tolist():
+        narrowest[child] = min(narrowest[child], narrowest[parents[child]])
+    return (lines.radii > 1.35) & (np.array(narrowest) < 0.9)
 
 
 def _evidence(ct: Volume, lines: Centerlines, faintest: float) -> np.ndarray:

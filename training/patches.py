@@ -23,13 +23,19 @@ from training.walls import tangents, wall_contrast
 # Where patches are centred, and how often.
 SHARES = {"centreline": 0.51, "trunk": 0.19, "other air": 0.04, "lung": 0.18, "mistake": 0.08}
 THINNEST_MM = 0.68  # the network then draws about 0.85, at which a tube stays joined by faces on a scan's grid
+_AXIS_MM = 0.47  # a voxel this near the centreline is part of it
 _DOUBT = 0.7  # wholly ignored, the network's own false specks would multiply from round to round
+_ADRIFT = 5  # the weight of background far from any airway: a guess is worth more at a tip than there
+# On thick slices a guess is more often wrong. For thin and for thick ones: the wall that a twig must show, in HU; the
+# weight for its axis then; and the weight against an axis without one.
+_DEMANDS = (FAINTEST_WALL_HU, 1, 0.4), (1.6 * FAINTEST_WALL_HU, 0.2, 7)
+_FADED = 0.4  # the weight against the rest of such a twig
 _GRID = np.diag([*SPACING_MM[::-1], 1])
 _NEARBY = np.argwhere(np.linalg.norm((np.indices((7, 5, 5)).T - [3, 2, 2]) / [1.4, 1, 1], axis=-1).T < 2.5) - [3, 2, 2]
 
 
 def draw_patch(subject: Subject, side: int, rng: np.random.Generator) -> np.ndarray:
-    """(4, side, side, side): the CT normalised as the plans say, lumen, trust in that label, and thin centreline."""
+    """(4, side, side, side): the CT normalised as the plans say, lumen, that label's weight, and thin centreline."""
     kind = rng.choice(list(SHARES), p=list(SHARES.values()))
     centres = subject.centres[kind if len(subject.centres[kind]) else "lung"]
     shrink = rng.uniform(1.1, 1.9) if rng.random() < {"trunk": 0.3, "other air": 0}.get(kind, 0.6) else 1
@@ -55,12 +61,15 @@ def draw_patch(subject: Subject, side: int, rng: np.random.Generator) -> np.ndar
 
     centreline = np.zeros_like(hu)
     if len(lines.points):
-        visible = _visible(Volume(clean, _GRID), lines, max(FAINTEST_WALL_HU, 0.5 * float((hu - clean).std())))
+        faintest, for_axis, against_axis = _DEMANDS[int(slice_mm > 1.5)]
+        visible = _visible(Volume(clean, _GRID), lines, max(faintest, 0.5 * float((hu - clean).std())))
         seen, unseen = (_tube_distances(lines, chosen, hu.shape, slice_mm) for chosen in (visible, ~visible))
         faded = (unseen < 2.2) & (unseen < seen) & (seen > THINNEST_MM)
         lumen = np.maximum(lumen, np.clip(0.5 + (THINNEST_MM - seen) / 0.5, 0, 1))
-        trust = np.maximum(trust, seen < 1.6) * ~faded
-        centreline = (seen < 0.47) * ~ndimage.minimum_filter(lumen > 0.45, 5) * (mucus < 0.3)
+        lumen[faded] = 0
+        trust = np.where(faded, np.where(unseen < _AXIS_MM, against_axis, _FADED), np.maximum(trust, seen < 1.6))
+        centreline = for_axis * (seen < _AXIS_MM) * ~ndimage.minimum_filter(lumen > 0.45, 5) * (mucus < 0.3)
+    trust = np.where(ndimage.maximum_filter((lumen > 0.1) | (trust < 1), 9), trust, _ADRIFT)
     image = (hu.clip(*WINDOW_HU) - MEAN_HU) / STD_HU
     return np.stack([image, lumen * (mucus < 0.6), trust, centreline], dtype=np.float32)
 
@@ -125,6 +134,8 @@ def _blocked(
         width = radius * rng.uniform(0.7, 2)
         behind = unit(np.cross(along, rng.normal(size=3))) * (width + radius * rng.uniform(-0.2, 0.6))
         filled = disease.dent(lumen, point + behind, along, width)
+    elif len(lines.radii) and 0.72 < chance <= 0.92:
+        filled = disease.narrowing(lumen, rng)
     elif len(lines.radii) and chance > 0.92:
         chosen = rng.integers(len(lines.radii))
         point, radius = lines.points[chosen, ::-1] / SPACING_MM, lines.radii[chosen] / SPACING_MM[1]
@@ -154,7 +165,7 @@ def _rescanned(
 
 
 def _visible(ct: Volume, lines: Centerlines, faintest: float) -> np.ndarray:
-    """The network is not asked to find a twig that blur has wiped out; it could only learn to guess."""
+    """The network is to leave a twig that blur has wiped out; it could only learn to guess."""
     contrast = wall_contrast(ct, lines.points, tangents(lines), lines.radii)
     gains = np.where(lines.radii > 1.3, 1, np.clip(contrast / faintest - 1, -1, 1))
     return worth_keeping(lines, gains) | (lines.radii > 1.3)
@@ -166,7 +177,7 @@ def _tube_distances(lines: Centerlines, chosen: np.ndarray, shape: tuple[int, ..
     middles = (lines.points[linked] + lines.points[lines.parents[linked]]) / 2
     centres = np.concatenate([lines.points[chosen], middles])[:, ::-1] / SPACING_MM
     voxels = np.rint(centres).astype(int)[:, None] + _NEARBY
-    scale = SPACING_MM / [max(1, 0.56 * slice_mm / THINNEST_MM), 1, 1]
+    scale = SPACING_MM / [max(1, 0.5 * slice_mm / THINNEST_MM), 1, 1]
     within = np.all((voxels >= 0) & (voxels < shape), axis=-1)
     apart = np.linalg.norm((voxels - centres[:, None])[within] * scale, axis=-1).astype(np.float32)
     distances = np.full(np.prod(shape), np.inf, np.float32)

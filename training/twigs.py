@@ -46,7 +46,7 @@ def with_twigs(
         if len(twigs.points) < 8:
             continue
         across = np.stack([beside, np.cross(tangents(twigs), beside)], axis=1)
-        wall = rng.uniform(0.6, 1.5) * (0.12 + 0.17 * twigs.radii)
+        wall = 0.6 * 5 ** rng.random() ** 1.5 * (0.12 + 0.17 * twigs.radii)
         artery = rng.uniform(0.65, 1.3) * (twigs.radii + wall)
         # Vessels come alone too, and in pairs with a dark slit between, or any painted line would pass for an airway.
         is_airway = shoot.parent >= 0 or rng.random() < 0.75

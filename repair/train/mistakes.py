@@ -4,6 +4,7 @@ import copy
 from dataclasses import dataclass
 
 import numpy as np
+from torch import nn
 
 from repair.gaps.sampler import CtSampler
 from repair.imaging.chest import Chest
@@ -30,7 +31,7 @@ class Segmenter:
     def mask(self, ct: Volume, lenience: float = 0) -> Volume:
         """The network's mask with `lenience` added to its logit."""
         model = copy.deepcopy(self.model)
-        model.folds[0].get_parameter("decoder.seg_layers.2.bias")[1] += lenience
+        add_to_logit(model.folds[0], lenience)
         return segment(ct, self.chest.region, model, self.hardware, default_step(model)).mask
 
     def mistakes(self, subject: Subject, ct: Volume, rng: np.random.Generator) -> Samples:
@@ -38,6 +39,10 @@ class Segmenter:
         worse = as_another_scanner(ct, rng)
         mask = self.mask(worse, rng.uniform(0, _MOST_LENIENCE))
         return certain(*real_samples(subject, CtSampler(worse, subject.possible.data), mask, rng))
+
+
+def add_to_logit(network: nn.Module, amount: float) -> None:
+    network.get_parameter("decoder.seg_layers.2.bias").data[1] += amount
 
 
 def around_lungs(ct: Volume, chest: Chest) -> CtSampler:
