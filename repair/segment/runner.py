@@ -52,8 +52,9 @@ def segment(
     progress: Callable[[float], None] = lambda share: None,
     landmark: np.ndarray | None = None,
 ) -> Prediction:
-    """nnU-Net fits its grid and windows to the scan's extent, so faint branches come and go with the field of view.
+    """Run `model` over `region` of `ct`.
 
+    nnU-Net fits its grid and windows to the scan's extent, so faint branches come and go with the field of view.
     Given a `landmark` in RAS, they are laid out from there instead.
     """
     scan = ct.oriented(model.directions)
