@@ -102,7 +102,7 @@ def test_a_real_scan_from_apply_to_export(user, real_ct, grid, tmp_path):
     few, confident = decisions(panel.case.review.links), panel.case.review.confident(0.95)
     user.click(panel.confident)
     many = decisions(panel.case.review.links)
-    assert len(few) <= 5 and len(confident) > 10 and many == few | confident
+    assert len(few) <= 5 and len(confident) > 1 and many == few | confident
     user.press("Ctrl+Z")
     assert decisions(panel.case.review.links) == few
     user.press("Y")

@@ -159,9 +159,9 @@ def test_from_the_carina_the_field_of_view_does_not_change_what_the_network_sees
         near = np.linalg.norm(region.to_ras(np.moveaxis(np.indices(region.shape), 0, -1)) - carina, axis=-1) < 45
         mask = segment(ct, region.with_array(near), model, EXACT, 0.875, landmark=carina).mask
         points = Voxels.of(mask).points
-        masks.append(points[np.linalg.norm(points - carina, axis=1) < 30])
+        masks.append(set(map(tuple, points[np.linalg.norm(points - carina, axis=1) < 30].round(3).tolist())))
         assert np.linalg.norm(carina - phantom.tubes[0].end) < 12
-    assert len(masks[0]) > 5000 and masks[0].shape == masks[1].shape and np.allclose(*masks)
+    assert len(masks[0]) > 5000 and len(masks[0] ^ masks[1]) <= 2  # a score at the threshold may round either way
 
 
 def test_the_lumen_on_the_networks_grid_is_the_masks_and_grows_with_lenience(phantom, chest):
