@@ -156,12 +156,13 @@ def test_from_the_carina_the_field_of_view_does_not_change_what_the_network_sees
     for ct in (phantom.ct, phantom.ct.crop(np.s_[13:230, 21:190, 27:300])):
         chest = find_chest(ct)
         carina, region = chest.carina(ct), chest.region
-        near = np.linalg.norm(region.to_ras(np.moveaxis(np.indices(region.shape), 0, -1)) - carina, axis=-1) < 45
+        # Windows are trimmed to the coarse region, which does shift. Its edge must be out of the network's sight.
+        near = np.linalg.norm(region.to_ras(np.moveaxis(np.indices(region.shape), 0, -1)) - carina, axis=-1) < 70
         mask = segment(ct, region.with_array(near), model, EXACT, 0.875, landmark=carina).mask
         points = Voxels.of(mask).points
         masks.append(set(map(tuple, points[np.linalg.norm(points - carina, axis=1) < 30].round(3).tolist())))
         assert np.linalg.norm(carina - phantom.tubes[0].end) < 12
-    assert len(masks[0]) > 5000 and len(masks[0] ^ masks[1]) <= 2  # a score at the threshold may round either way
+    assert len(masks[0]) > 5000 and masks[0] == masks[1]
 
 
 def test_the_lumen_on_the_networks_grid_is_the_masks_and_grows_with_lenience(phantom, chest):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from repair.imaging.chest import Chest
-from repair.imaging.voxels import Voxels, components
+from repair.imaging.voxels import components
 
 _ABOVE_FORK_MM = 15  # the main bronchi have parted from the trachea's axis by this far above the carina
 _HILUM_MM = 100  # from the carina; a lobe that is cut off from the tree still comes nearer than this
@@ -14,8 +14,7 @@ def cannot_be_plugs(ends: np.ndarray, joined: np.ndarray, root_piece: int, chest
 
     The first lead to the gullet or a bulla, and the second are bowel gas. `ends` is (n, 2, 3), `joined` their pieces.
     """
-    trachea = Voxels.of(chest.trachea).points
-    carina = trachea[trachea[:, 2].argmin()]
+    carina = chest.fork.mean(axis=0)
     chord = ends[:, 1] - ends[:, 0]
     sideways = np.abs(chord[:, 2]) < np.linalg.norm(chord[:, :2], axis=1)
     high = ends[..., 2].mean(axis=1) > carina[2] + _ABOVE_FORK_MM

@@ -33,6 +33,12 @@ class Chest:
     trachea: Volume
     region: Volume
 
+    @property
+    def fork(self) -> np.ndarray:
+        """The RAS points of the trachea's lowest cross-section."""
+        cells = voxel_indices(self.trachea.array)
+        return self.trachea.to_ras(cells[cells[:, 0] == cells[0, 0]])
+
     def lungs_missed_by(self, airways: Volume) -> list[str]:
         """Which of "right" and "left" has aerated lung well to that side of the trachea, but no airway there."""
         lungs, trachea, tree = (
@@ -50,8 +56,7 @@ class Chest:
 
         It is taken on the scan's own voxels: the coarse grid shifts with the scan's extent, and this point must not.
         """
-        ct, cells = ct.oriented(LPS), voxel_indices(self.trachea.array)
-        lowest = self.trachea.to_ras(cells[cells[:, 0] == cells[0, 0]])
+        ct, lowest = ct.oriented(LPS), self.fork
         middle, reach = ct.to_index(lowest.mean(axis=0)), _AROUND_CARINA_MM / ct.spacing
         near = ct.crop(tuple(map(slice, np.maximum(middle - reach, 0).astype(int), (middle + reach).astype(int) + 1)))
         sections, _ = ndimage.label(ndimage.uniform_filter(near.array, (1, 3, 3)) < LUMEN_HU, _IN_SLICE)
