@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from repair import pipeline
 from repair.case import read_case, read_links
 from repair.cohort.manifest import Manifest
+from repair.imaging.files import write_volume
 from repair.imaging.volume import Volume
 from training.data import DATA, DICOM_SCAN, scan_path
 
@@ -23,15 +24,19 @@ def review(user):
     return panel
 
 
-@pytest.fixture
-def panel(user, phantom, stored_case):
+def open_case(user, phantom, folder):
     slicer.util.addVolumeFromArray(phantom.ct.array, phantom.ct.affine, "CT")
     segmenting = user.select_module("RepAirSegment")
     segmenting.options.worker.stop()
-    user.answers.append(stored_case)
+    user.answers.append(folder)
     user.click(segmenting.open)
     user.wait(lambda: segmenting.case)
     return review(user)
+
+
+@pytest.fixture
+def panel(user, phantom, stored_case):
+    return open_case(user, phantom, stored_case)
 
 
 def shown(case, segment="RepAirAirway"):
@@ -99,7 +104,8 @@ def test_a_real_scan_from_apply_to_export(user, real_ct, grid, tmp_path):
     user.wait(lambda: panel.case)
 
     user.press("A", "R", "A", "N", "R", "R", "Z", "P", "A")
-    few, confident = decisions(panel.case.review.links), panel.case.review.confident(0.95)
+    user.choose(panel.threshold, "≥ 80%")
+    few, confident = decisions(panel.case.review.links), panel.case.review.confident(0.8)
     user.click(panel.confident)
     many = decisions(panel.case.review.links)
     assert len(few) <= 5 and len(confident) > 1 and many == few | confident
@@ -128,6 +134,17 @@ def test_a_real_scan_from_apply_to_export(user, real_ct, grid, tmp_path):
     assert not np.array_equal(read_case(untouched).airways.array, before)
     shutil.copy(tmp_path / "exported" / "links.json", untouched)
     assert np.array_equal(pipeline.analyze(untouched).airways.array, before)
+
+
+def test_many_confident_links_are_accepted_and_undone_in_one_step(user, phantom, cut, files, tmp_path):
+    write_volume(cut(*[(tube, 0.4, 0.6) for tube in range(1, 19)]), tmp_path / "mask.nii.gz")
+    pipeline.run(files / "ct.nii", tmp_path / "case", tmp_path / "mask.nii.gz")
+    panel = open_case(user, phantom, tmp_path / "case")
+    sure = {link.id: "accepted" for link in panel.case.review.links if link.applied and link.confidence >= 0.95}
+    user.click(panel.confident)
+    assert len(sure) > 10 and decisions(panel.case.review.links) == sure
+    user.press("Ctrl+Z")
+    assert not decisions(panel.case.review.links)
 
 
 def test_the_table_puts_the_riskiest_first_and_sorts_and_filters(user, panel):
