@@ -73,6 +73,18 @@ def found(tree, tips, corrections=()):
     return labelling, {name: labelling.labels[tree.branch_of[tip]] for name, tip in tips.items()}
 
 
+@pytest.mark.parametrize("sides", ["R", "L", "RL"])
+@pytest.mark.parametrize("towards", [[14, 0, -4], [-14, 0, -4], [0, 14, 0]])
+def test_a_pouch_on_the_trachea_changes_no_label(sides, towards):
+    tree, tips = textbook_tree({side: USUAL[side] for side in sides})
+    points, radii = np.vstack([tree.points, tree.points[12] + towards]), np.append(tree.radii, 4)
+    pouched = AirwayTree.ordered(points, np.append(tree.parents, 12), radii)
+    moved = {name: np.linalg.norm(pouched.points - tree.points[tip], axis=1).argmin() for name, tip in tips.items()}
+    (plain, expected), (labelling, names) = found(tree, tips), found(pouched, moved)
+    assert names == expected and labelling.warnings == plain.warnings
+    assert np.array_equal(pouched.points[labelling.carina], tree.points[plain.carina])
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_the_sparse_distance_transform_is_scipys(seed):
     mask = Volume(

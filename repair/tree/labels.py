@@ -124,9 +124,10 @@ def _find_carina(tree: AirwayTree, warnings: list[str]) -> tuple[int, dict[str, 
         trunk.append(max(tree.children[trunk[-1]], key=volumes.__getitem__))
     spine = np.concatenate([np.arange(tree.starts[branch], tree.stops[branch]) for branch in trunk])
     widest = np.percentile(tree.radii[spine[:80]], 80)
+    splits = [branch for branch in trunk[:-1] if not _only_a_pouch(tree, branch, spine, widest)]
 
     forks = []
-    for branch in trunk[:-1]:
+    for branch in splits:
         fork = int(tree.stops[branch] - 1)
         before = spine[spine <= fork][-30:]
         arriving = unit((tree.points[fork] - tree.points[before[0]]) * [1, 0, 1])
@@ -153,12 +154,21 @@ def _find_carina(tree: AirwayTree, warnings: list[str]) -> tuple[int, dict[str, 
                 tops["R" if centres[child, 0] > tree.points[tree.stops[branch] - 1, 0] else "L"].append(child)
         return carina, tops, 1.0
 
-    if len(trunk) == 1:
+    if not splits:
         warnings.append("The airway never divides, so nothing but the trachea is labelled.")
         return int(spine[-1]), {"R": [], "L": []}, 0.5
-    side = "R" if centres[trunk[1], 0] > tree.points[spine[: tree.stops[0] // 2 + 1], 0].mean() else "L"
+    lung, above = trunk[trunk.index(splits[0]) + 1], spine[spine < tree.stops[splits[0]]]
+    side = "R" if centres[lung, 0] > tree.points[above[: len(above) // 2 + 1], 0].mean() else "L"
     warnings.append(
         f"No carina was found. "
         f"The tree is labelled as a {SIDES[side]} lung alone, and its main bronchus counts as trachea."
     )
-    return max(int(tree.stops[0]) - 1 - _MAIN_BRONCHUS_MM[side], 0), {"R": [], "L": [], side: tree.children[0]}, 0.7
+    carina = int(above[max(len(above) - 1 - _MAIN_BRONCHUS_MM[side], 0)])
+    return carina, {"R": [], "L": [], side: tree.children[splits[0]]}, 0.7
+
+
+def _only_a_pouch(tree: AirwayTree, branch: int, spine: np.ndarray, trachea_mm: float) -> bool:
+    """Whether just a stub leaves at the end of `branch`, as at the larynx. Past a bronchus's stump, the way narrows."""
+    stubs = [child for child in tree.children[branch] if tree.starts[child] not in spine]
+    onwards = tree.radii[spine[spine >= tree.stops[branch]][:45]]
+    return not any(tree.children[stub] for stub in stubs) and bool(np.median(onwards) > 0.9 * trachea_mm)
