@@ -7,12 +7,16 @@ from repair.imaging.voxels import components
 
 _ABOVE_FORK_MM = 15  # the main bronchi have parted from the trachea's axis by this far above the carina
 _HILUM_MM = 100  # from the carina; a lobe that is cut off from the tree still comes nearer than this
+_SURELY_FALSE = 0.95  # such a candidate ties nothing, or one stray speck would tie the bowel to the tree
 
 
-def cannot_be_plugs(ends: np.ndarray, joined: np.ndarray, root_piece: int, chest: Chest) -> np.ndarray:
+def cannot_be_plugs(
+    ends: np.ndarray, joined: np.ndarray, parenchyma: np.ndarray, root_piece: int, chest: Chest
+) -> np.ndarray:
     """Which candidates leave the side of the trachea, or lie in a far cluster that none ties to the tree.
 
-    The first lead to the gullet or a bulla, and the second are bowel gas. `ends` is (n, 2, 3), `joined` their pieces.
+    The first lead to the gullet or a bulla, and the second are bowel gas. `ends` is (n, 2, 3), `joined` their pieces,
+    and `parenchyma` each candidate's probability of that.
     """
     carina = chest.fork.mean(axis=0)
     chord = ends[:, 1] - ends[:, 0]
@@ -20,6 +24,6 @@ def cannot_be_plugs(ends: np.ndarray, joined: np.ndarray, root_piece: int, chest
     high = ends[..., 2].mean(axis=1) > carina[2] + _ABOVE_FORK_MM
     through_wall = (chest.trachea.at(ends).sum(axis=1) == 1) & sideways & high
 
-    clusters = components(max(joined.max(initial=0), root_piece) + 1, *joined.T)
+    clusters = components(max(joined.max(initial=0), root_piece) + 1, *joined[parenchyma < _SURELY_FALSE].T)
     central = joined[np.linalg.norm(ends - carina, axis=-1) < _HILUM_MM]
     return through_wall | ~np.isin(clusters[joined[:, 0]], clusters[np.append(central, root_piece)])

@@ -56,7 +56,8 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
     piece_of, root_piece = pieces.at(lines.anchors), int(pieces.at(root))
     joined = piece_of[candidates.nodes]
     probabilities = classify(candidates, sampler, network)
-    barred = cannot_be_plugs(lines.points[candidates.nodes], joined, root_piece, chest)
+    parenchyma = probabilities[:, LABELS.index("parenchyma")]
+    barred = cannot_be_plugs(lines.points[candidates.nodes], joined, parenchyma, root_piece, chest)
     probabilities[barred] = probabilities[barred] @ _PLUG_AS_PARENCHYMA
 
     widest = np.zeros(len(pieces.sizes))
