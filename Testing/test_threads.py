@@ -45,7 +45,7 @@ def test_a_twig_that_thick_slices_break_into_beads_is_whole_again_and_no_wider(s
 def test_only_a_short_open_break_beside_a_small_piece_is_threaded(spacing, seed):
     heading, air = unit(np.random.default_rng(seed).normal(size=3)), grid(spacing, -900)
     plugged = grid(spacing, -900)
-    paint(plugged, Tube(25 - 0.1 * heading, 25 + 0.1 * heading, 1.5), 0)
+    paint(plugged, Tube(25 - 0.1 * heading, 25 + 0.1 * heading, 2), -450)  # mucus, as blur leaves it in a twig
 
     def pieces_after(gap_mm, length_mm, ct):
         near = gap_mm / 2 + 1.5

@@ -7,18 +7,18 @@ from scipy.sparse.csgraph import dijkstra
 
 from repair.gaps.corners import welded
 from repair.gaps.pieces import Pieces
-from repair.gaps.routes import OPEN_HU
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import FACES, Voxels, face_steps
 
 LENIENCE = 1.0  # of the network's logit, which is a probability of 0.27
 LONGEST_MM = 3.5  # in noise, longer threads add about as much false airway as true
+CLEAR_HU = -600  # blur dims a plug in a thin twig to far below the density of mucus
 LARGEST_MM3 = 100  # larger pieces are for a reviewer to join
 
 
 def mended(ct: Volume, mask: Volume, likely: Voxels) -> Voxels:
     """A network's mask, threaded and welded. `likely` is its lumen with `LENIENCE`, on the network's own grid."""
-    in_air = likely.subset(ct.interpolated(likely.points, 0) < OPEN_HU)  # so that no thread passes a plug
+    in_air = likely.subset(ct.interpolated(likely.points, 0) < CLEAR_HU)
     return welded(Pieces(threaded(Pieces(mask), in_air)), LARGEST_MM3)
 
 
