@@ -17,7 +17,7 @@ def loss_of(logits: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
     predicted = margin.sigmoid() * trust
     dice = (2 * (predicted * lumen).sum(each) + 200) / ((predicted**2 + lumen**2 * trust).sum(each) + 200)
     missed = (functional.softplus(-margin) * centreline).sum() / (centreline.sum() + 50)
-    return 4 * entropy + (1 - dice.mean()) + 0.3 * missed
+    return 4 * entropy + (1 - dice.mean()) + 0.45 * missed
 
 
 class Fitter:
@@ -39,9 +39,9 @@ class Fitter:
             torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0.02, fused=True),
         ]
 
-    def step(self, batch: torch.Tensor, rate: float) -> float:
+    def step(self, batch: torch.Tensor, rate: float) -> torch.Tensor:
         """Learn from one batch of `draw_patch`, and give its loss."""
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast(batch.device.type, torch.bfloat16):
             logits = self.network(batch[:, :1].contiguous(memory_format=torch.channels_last_3d))
         loss = loss_of(logits, batch)
         self.network.zero_grad()
@@ -52,7 +52,7 @@ class Fitter:
         for optimiser in self.optimisers:
             optimiser.param_groups[0]["lr"] = rate
             optimiser.step()
-        return loss.item()
+        return loss.detach()  # a number would make the CPU wait for a GPU
 
 
 def _as_matrix(kernel: torch.Tensor) -> torch.Tensor:

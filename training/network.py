@@ -8,7 +8,6 @@ import json
 import time
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from repair.imaging.chest import find_chest
@@ -16,19 +15,19 @@ from repair.replacing import replacing
 from repair.segment.catalog import BUILT_IN, find_model
 from repair.segment.model import load_model
 from repair.train.mistakes import add_to_logit
+from training.batches import batches
 from training.data import TRAINING_SCANS, load_mask, load_scan
 from training.fitting import Fitter
 from training.labels import Subject, label, load_subject
 from training.model_folder import architecture, write_model_folder
-from training.patches import draw_patch
 
 DESIGN = architecture([16, 32, 48, 64], "torch.nn.BatchNorm3d")
 PATCH = [128, 128, 128]  # in smaller windows, a wide trachea has too little context
-LEARNING_RATE = 2e-3
-STEPS = 9800
+LEARNING_RATE = 1e-3
 LENIENCE = 0.5
-FINAL_LENIENCE = 0.2  # added to the finished logit; chosen on the scans set aside
-BATCH, SIDE = 3, 56
+FINAL_LENIENCE = -0.3  # added to the finished logit; chosen on the scans set aside
+REPEATS = {"cpu": 0, "cuda": 12}  # earlier patches in each batch
+_SAVE_EVERY = 250
 
 
 def labelled_subjects(work: Path, teacher: Path) -> list[Subject]:
@@ -41,42 +40,37 @@ def labelled_subjects(work: Path, teacher: Path) -> list[Subject]:
     return [load_subject(path) for path in paths]
 
 
-def train(work: Path, origin: Path) -> None:
-    fitter = Fitter(network := load_model(origin).folds[0])
+def train(work: Path, origin: Path, steps: int) -> None:
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    torch.backends.cudnn.benchmark = True
+    fitter = Fitter(network := load_model(origin).folds[0].to(device))
     checkpoint, first = work / "checkpoint.pt", 0
     if checkpoint.exists():
-        saved = torch.load(checkpoint, weights_only=True)
+        saved = torch.load(checkpoint, device, weights_only=True)
         network.load_state_dict(saved["network"])
         for optimiser, state in zip(fitter.optimisers, saved["optimisers"], strict=True):
             optimiser.load_state_dict(state)
         first = saved["step"]
 
-    subjects = labelled_subjects(work, origin)
-    shares = np.sqrt([subject.lines.steps_mm.sum() for subject in subjects])  # a deep tree has more to teach
+    stream = batches(labelled_subjects(work, origin), range(first, steps), REPEATS[device.type], device)
     started, losses = time.perf_counter(), []
-    for step in range(first, STEPS):
-        rng = np.random.default_rng([4, step])
-        schedule = min((step + 1) / 100, 1 - step / STEPS)
-        chosen = rng.choice(len(subjects), BATCH, p=shares / shares.sum())
-        batch = torch.from_numpy(np.stack([draw_patch(subjects[index], SIDE, rng) for index in chosen]))
-        losses.append(fitter.step(batch, LEARNING_RATE * schedule))
-
-        if (step + 1) % 100 == 0:
+    for step, batch in enumerate(stream, first + 1):
+        losses.append(fitter.step(batch, LEARNING_RATE * min(step / 100, 1 - (step - 1) / steps)))
+        if step % _SAVE_EVERY == 0:
             states = [optimiser.state_dict() for optimiser in fitter.optimisers]
             with replacing(checkpoint) as path:
-                torch.save({"network": network.state_dict(), "optimisers": states, "step": step + 1}, path)
-            seconds = round(time.perf_counter() - started)
-            print(
-                json.dumps({"step": step + 1, "loss": round(np.mean(losses[-100:]), 4), "seconds": seconds}), flush=True
-            )
+                torch.save({"network": network.state_dict(), "optimisers": states, "step": step}, path)
+            loss, seconds = torch.stack(losses[-_SAVE_EVERY:]).mean().item(), time.perf_counter() - started
+            print(json.dumps({"step": step, "loss": round(loss, 4), "seconds": round(seconds)}), flush=True)
     add_to_logit(network, FINAL_LENIENCE)
-    write_model_folder(work / "airways", DESIGN, network.state_dict(), PATCH)
+    write_model_folder(work / "airways", DESIGN, network.cpu().state_dict(), PATCH)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="takes the labels, the checkpoint and the model folder 'airways'")
     parser.add_argument("--start", default=BUILT_IN, help="the model to start from")
+    parser.add_argument("--steps", type=int, default=8000)
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
-    train(arguments.work, find_model(arguments.start))
+    train(arguments.work, find_model(arguments.start), arguments.steps)

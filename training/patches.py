@@ -62,7 +62,7 @@ def draw_patch(subject: Subject, side: int, rng: np.random.Generator) -> np.ndar
     centreline = np.zeros_like(hu)
     if len(lines.points):
         faintest, for_axis, against_axis = _DEMANDS[int(slice_mm > 1.5)]
-        visible = _visible(Volume(clean, _GRID), lines, max(faintest, 0.5 * float((hu - clean).std())))
+        visible = _visible(Volume(clean, _GRID), lines, max(faintest, 0.8 * float((hu - clean).std())))
         seen, unseen = (_tube_distances(lines, chosen, hu.shape, slice_mm) for chosen in (visible, ~visible))
         faded = (unseen < 2.2) & (unseen < seen) & (seen > THINNEST_MM)
         lumen = np.maximum(lumen, np.clip(0.5 + (THINNEST_MM - seen) / 0.5, 0, 1))
@@ -104,6 +104,7 @@ def _turn(kind: str, slice_mm: float, shrink: float, rng: np.random.Generator) -
     if shrink > 1 or rng.random() < 0.4:
         tilt = 1.0 if kind == "centreline" and slice_mm < 1.5 else 0.15
         matrix = matrix @ Rotation.from_rotvec(rng.normal(0, [1, tilt, tilt])).as_matrix()
+        matrix = matrix * np.exp(rng.normal(0, 0.07, 3))  # six trees are few enough to learn by heart
     return matrix
 
 
