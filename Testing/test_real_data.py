@@ -57,6 +57,7 @@ def test_the_links_agree_with_the_model_labelled_verdicts_on_real_gaps():
     counts = sum((confusion(name, network) for name in (DICOM_SCAN, *SET_ASIDE_SCANS)), Counter())
     for verdict, least in (("airway", 0.8), ("parenchyma", 0.8)):
         assert counts[verdict, verdict] >= least * sum(counts[verdict, label] for label in LABELS)
+    assert counts["obstruction", "obstruction"] >= 1
 
 
 def test_planted_cuts_are_bridged_and_plugs_and_decoys_are_not():

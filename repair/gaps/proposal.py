@@ -56,12 +56,12 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
     piece_of, root_piece = pieces.at(lines.anchors), int(pieces.at(root))
     joined = piece_of[candidates.nodes]
     probabilities = classify(candidates, sampler, network)
-    parenchyma = probabilities[:, LABELS.index("parenchyma")]
-    barred = cannot_be_plugs(lines.points[candidates.nodes], joined, parenchyma, root_piece, chest)
-    probabilities[barred] = probabilities[barred] @ _PLUG_AS_PARENCHYMA
-
     widest = np.zeros(len(pieces.sizes))
     np.maximum.at(widest, piece_of, lines.radii)
+    parenchyma = probabilities[:, LABELS.index("parenchyma")]
+    barred = cannot_be_plugs(lines.points[candidates.nodes], joined, parenchyma, widest[joined], root_piece, chest)
+    probabilities[barred] = probabilities[barred] @ _PLUG_AS_PARENCHYMA
+
     order = by_merit(candidates, probabilities, widest[joined])
     starts = [root_piece, *np.argsort(-widest, kind="stable")[: linkable.sum()].tolist()]
 
