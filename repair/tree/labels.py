@@ -171,4 +171,5 @@ def _only_a_pouch(tree: AirwayTree, branch: int, spine: np.ndarray, trachea_mm: 
     """Whether just a stub leaves at the end of `branch`, as at the larynx. Past a bronchus's stump, the way narrows."""
     stubs = [child for child in tree.children[branch] if tree.starts[child] not in spine]
     onwards = tree.radii[spine[spine >= tree.stops[branch]][:45]]
-    return not any(tree.children[stub] for stub in stubs) and bool(np.median(onwards) > 0.9 * trachea_mm)
+    short = all(not tree.children[stub] and tree.branch_lengths_mm[stub] < 2.5 * trachea_mm for stub in stubs)
+    return short and bool(np.median(onwards) > 0.9 * trachea_mm)
