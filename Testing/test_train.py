@@ -13,6 +13,7 @@ from repair.errors import InputError
 from repair.gaps.classifier import WEIGHTS, load_classifier
 from repair.imaging.files import write_volume
 from repair.imaging.volume import Volume
+from repair.imaging.voxels import Voxels
 from repair.phantom import Tube, paint
 from repair.segment.catalog import BUILT_IN_FOLDER
 from repair.segment.hardware import choose_hardware
@@ -20,9 +21,11 @@ from repair.segment.model import load_model
 from repair.segment.runner import segment
 from repair.train import classifier, gap_samples, job
 from repair.train.mistakes import Segmenter
-from repair.tree.centerlines import Centerlines
+from repair.tree.centerlines import Centerlines, trace_centerlines
+from training.batches import FRESH, batches
 from training.fitting import Fitter
-from training.labels import bulging, worth_keeping
+from training.labels import Subject, bulging, worth_keeping
+from training.patches import SHARES
 from training.twigs import with_twigs
 from training.walls import tangents, tangled, wall_contrast
 
@@ -174,6 +177,18 @@ def test_a_mesh_of_centreline_is_a_tangle_and_a_fork_is_not():
     points = np.concatenate([fork, mesh])
     found = tangled(points, np.full(len(points), 0.5))
     assert not found[: len(fork)].any() and found[len(fork) :].mean() > 0.5
+
+
+def test_a_resumed_stream_draws_the_same_patches_and_repeats_only_mirror_them(phantom, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 1)  # no forks under pytest
+    lines, lumen = trace_centerlines(Voxels.of(phantom.lumen)), phantom.lumen.array
+    centres = dict.fromkeys(SHARES, phantom.ct.to_index(lines.points))
+    subjects = [Subject(phantom.ct, lumen * np.uint8(255), np.zeros_like(lumen), lines, centres, 1)]
+    _, second = batches(subjects, range(2), 0, torch.device("cpu"))
+    (resumed,) = batches(subjects, range(1, 2), 3, torch.device("cpu"))
+    assert len(resumed) == FRESH + 3 and torch.equal(resumed[:FRESH], second)
+    mirrored = [patch.flip(axes) for patch in second for axes in ([], [2], [3], [2, 3])]
+    assert all(any(torch.equal(again, patch) for patch in mirrored) for again in resumed[FRESH:])
 
 
 def test_the_recipes_fitter_learns_a_patch_and_computes_what_the_plain_network_does():
