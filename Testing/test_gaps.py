@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from repair.gaps.anatomy import cannot_be_plugs
+from repair.gaps.anatomy import adrift, through_trachea_wall, tying
 from repair.gaps.assembly import apply_links
 from repair.gaps.candidates import Candidates
 from repair.gaps.classifier import load_classifier
@@ -98,14 +98,14 @@ def test_a_plugged_bronchus_is_bypassed_only_by_a_sure_link_of_its_own_calibre(r
 def test_a_plug_needs_a_place_where_an_airway_could_run(chest, start, end, pieces, barred):
     for way in (1, -1):
         ends, joined = np.array([[start, end][::way]]), np.array([pieces[::way]])
-        assert cannot_be_plugs(ends, joined, np.zeros(1), np.ones((1, 2)), 0, chest)[0] == barred
+        assert (through_trachea_wall(ends, chest) | adrift(ends, joined, np.ones(1, bool), 0, chest))[0] == barred
 
 
 @pytest.mark.parametrize(("parenchyma", "radius", "barred"), [(0.6, 8, False), (0.99, 1, False), (0.99, 8, True)])
 def test_a_surely_false_link_does_not_tie_far_wide_gas_to_the_tree(chest, parenchyma, radius, barred):
     ends = np.array([[[-60, 0, -120], [-70, 0, -150]], [[-80, 0, -160], [-90, 0, -170]]])
     joined, widest = np.array([[0, 1], [1, 2]]), np.array([9, radius, radius])
-    assert cannot_be_plugs(ends, joined, np.array([parenchyma, 0]), widest[joined], 0, chest)[1] == barred
+    assert adrift(ends, joined, tying(joined, np.array([parenchyma, 0]), widest, 0), 0, chest)[1] == barred
 
 
 @pytest.mark.parametrize("tube", [1, 2], ids=["right", "left"])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from repair.errors import InputError
-from repair.gaps.anatomy import cannot_be_plugs
+from repair.gaps.anatomy import adrift, through_trachea_wall, tying
 from repair.gaps.calibre import fit_to_lumen
 from repair.gaps.candidates import Candidates, find_candidates
 from repair.gaps.classifier import GapNetwork, classify
@@ -58,8 +58,9 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
     probabilities = classify(candidates, sampler, network)
     widest = np.zeros(len(pieces.sizes))
     np.maximum.at(widest, piece_of, lines.radii)
-    parenchyma = probabilities[:, LABELS.index("parenchyma")]
-    barred = cannot_be_plugs(lines.points[candidates.nodes], joined, parenchyma, widest[joined], root_piece, chest)
+    ends = lines.points[candidates.nodes]
+    ties = tying(joined, probabilities[:, LABELS.index("parenchyma")], widest, root_piece)
+    barred = through_trachea_wall(ends, chest) | adrift(ends, joined, ties, root_piece, chest)
     probabilities[barred] = probabilities[barred] @ _PLUG_AS_PARENCHYMA
 
     order = by_merit(candidates, probabilities, widest[joined])
