@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import expit
@@ -124,7 +125,7 @@ def _find_carina(tree: AirwayTree, warnings: list[str]) -> tuple[int, dict[str, 
         trunk.append(max(tree.children[trunk[-1]], key=volumes.__getitem__))
     spine = np.concatenate([np.arange(tree.starts[branch], tree.stops[branch]) for branch in trunk])
     widest = np.percentile(tree.radii[spine[:80]], 80)
-    splits = [branch for branch in trunk[:-1] if not _only_a_pouch(tree, branch, spine, widest)]
+    splits = [branch for branch, onwards in pairwise(trunk) if not _only_a_pouch(tree, branch, onwards, spine, widest)]
 
     forks = []
     for branch in splits:
@@ -157,19 +158,26 @@ def _find_carina(tree: AirwayTree, warnings: list[str]) -> tuple[int, dict[str, 
     if not splits:
         warnings.append("The airway never divides, so nothing but the trachea is labelled.")
         return int(spine[-1]), {"R": [], "L": []}, 0.5
-    lung, above = trunk[trunk.index(splits[0]) + 1], spine[spine < tree.stops[splits[0]]]
-    side = "R" if centres[lung, 0] > tree.points[above[: len(above) // 2 + 1], 0].mean() else "L"
+    return _lone_lung(tree, splits[0], centres[trunk[trunk.index(splits[0]) + 1]], spine, warnings)
+
+
+def _lone_lung(
+    tree: AirwayTree, split: int, centre: np.ndarray, spine: np.ndarray, warnings: list[str]
+) -> tuple[int, dict[str, list[int]], float]:
+    """As `_find_carina`, for one lung around `centre`, whose lobes begin at the end of the branch `split`."""
+    above = spine[spine < tree.stops[split]]
+    side = "R" if centre[0] > tree.points[above[: len(above) // 2 + 1], 0].mean() else "L"
     warnings.append(
         f"No carina was found. "
         f"The tree is labelled as a {SIDES[side]} lung alone, and its main bronchus counts as trachea."
     )
     carina = int(above[max(len(above) - 1 - _MAIN_BRONCHUS_MM[side], 0)])
-    return carina, {"R": [], "L": [], side: tree.children[splits[0]]}, 0.7
+    return carina, {"R": [], "L": [], side: tree.children[split]}, 0.7
 
 
-def _only_a_pouch(tree: AirwayTree, branch: int, spine: np.ndarray, trachea_mm: float) -> bool:
+def _only_a_pouch(tree: AirwayTree, branch: int, onwards: int, spine: np.ndarray, trachea_mm: float) -> bool:
     """Whether just a stub leaves at the end of `branch`, as at the larynx. Past a bronchus's stump, the way narrows."""
-    stubs = [child for child in tree.children[branch] if tree.starts[child] not in spine]
-    onwards = tree.radii[spine[spine >= tree.stops[branch]][:45]]
+    stubs = [child for child in tree.children[branch] if child != onwards]
+    below = tree.radii[spine[spine >= tree.stops[branch]][:45]]
     short = all(not tree.children[stub] and tree.branch_lengths_mm[stub] < 2.5 * trachea_mm for stub in stubs)
-    return short and bool(np.median(onwards) > 0.9 * trachea_mm)
+    return short and bool(np.median(below) > 0.9 * trachea_mm)
