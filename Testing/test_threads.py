@@ -44,8 +44,11 @@ def test_a_twig_that_thick_slices_break_into_beads_is_whole_again_and_no_wider(s
 @pytest.mark.parametrize("seed", range(4))
 def test_only_a_short_open_break_beside_a_small_piece_is_threaded(spacing, seed):
     heading, air = unit(np.random.default_rng(seed).normal(size=3)), grid(spacing, -900)
-    plugged = grid(spacing, -900)
-    paint(plugged, Tube(25 - 0.1 * heading, 25 + 0.1 * heading, 2), -450)  # mucus, as blur leaves it in a twig
+
+    def plugged(radius, hu):
+        ct = grid(spacing, -900)
+        paint(ct, Tube(25 - 0.1 * heading, 25 + 0.1 * heading, radius), hu)
+        return ct
 
     def pieces_after(gap_mm, length_mm, ct):
         near = gap_mm / 2 + 1.5
@@ -54,7 +57,8 @@ def test_only_a_short_open_break_beside_a_small_piece_is_threaded(spacing, seed)
         return count(mended(ct, mask, Voxels.of(tubes(NETWORK, heading, 1.5, (-22, 22)))))
 
     assert pieces_after(1.2, 6, air) == 1
-    assert pieces_after(1.2, 6, plugged) == 2
+    assert pieces_after(1.2, 6, plugged(1.5, 0)) == 2
+    assert pieces_after(1.2, 6, plugged(2, -450)) == 2  # mucus, as blur leaves it in a twig
     assert pieces_after(LONGEST_MM + 1, 6, air) == 2
     assert pieces_after(1.2, 1.2 * LARGEST_MM3 / (np.pi * 1.5**2), air) == 2
 
