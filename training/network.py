@@ -13,6 +13,7 @@ import torch
 from repair.imaging.chest import find_chest
 from repair.replacing import replacing
 from repair.segment.catalog import BUILT_IN, find_model
+from repair.segment.hardware import present_devices
 from repair.segment.model import load_model
 from repair.train.mistakes import add_to_logit
 from training.batches import batches
@@ -41,7 +42,7 @@ def labelled_subjects(work: Path, teacher: Path) -> list[Subject]:
 
 
 def train(work: Path, origin: Path, steps: int) -> None:
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(next(name for name in present_devices() if name in REPEATS))
     torch.backends.cudnn.benchmark = True
     fitter = Fitter(network := load_model(origin).folds[0].to(device))
     checkpoint, first = work / "checkpoint.pt", 0
