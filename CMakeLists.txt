@@ -148,12 +148,14 @@ set(LIBRARY_SCRIPTS
   repair/topology/matching.py
   repair/train/__init__.py
   repair/train/classifier.py
+  repair/train/damage.py
   repair/train/dataset.py
   repair/train/gap_samples.py
   repair/train/job.py
   repair/train/mistakes.py
   repair/train/network.py
   repair/train/scanners.py
+  repair/train/subject.py
   repair/tree/__init__.py
   repair/tree/airway_tree.py
   repair/tree/anatomy.py

@@ -10,7 +10,7 @@ from repair.case import read_case
 from repair.cli import main
 from repair.cohort.pairing import pair
 from repair.errors import InputError
-from repair.gaps.classifier import WEIGHTS, load_classifier
+from repair.gaps.classifier import CHANNELS, POSITIONS, WEIGHTS, load_classifier
 from repair.imaging.files import write_volume
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
@@ -19,12 +19,13 @@ from repair.segment.catalog import BUILT_IN_FOLDER
 from repair.segment.hardware import choose_hardware
 from repair.segment.model import load_model
 from repair.segment.runner import segment
-from repair.train import classifier, gap_samples, job
-from repair.train.mistakes import Segmenter
-from repair.tree.centerlines import Centerlines, trace_centerlines
+from repair.train import classifier, job
+from repair.train.mistakes import Segmenter, worse_copy
+from repair.train.subject import prepare
+from repair.tree.centerlines import Centerlines, trace_centerlines, worth_keeping
 from training.batches import FRESH, batches
 from training.fitting import Fitter
-from training.labels import Subject, bulging, worth_keeping
+from training.labels import Subject, bulging
 from training.patches import SHARES
 from training.twigs import with_twigs
 from training.walls import tangents, tangled, wall_contrast
@@ -96,14 +97,46 @@ def test_a_reviewers_decisions_change_the_classifier_that_run_then_uses(phantom,
 
 
 def test_a_networks_gap_is_learned_as_airway_and_its_false_specks_as_parenchyma(phantom, chest, cut, monkeypatch):
-    subject, rng = gap_samples.prepare(phantom.ct, chest, phantom.lumen, phantom.lumen), np.random.default_rng(0)
-    whole, specked = subject.lumen.to_mask(), subject.lumen.to_mask()
+    subject, rng = prepare(phantom.ct, chest, phantom.lumen, phantom.lumen), np.random.default_rng(0)
+    whole = Voxels.of(phantom.lumen).largest_piece().to_mask()
+    specked = whole.with_array(whole.array.copy())
     for site in subject.decoy_sites[:: len(subject.decoy_sites) // 20]:
         paint(specked, Tube(site, site + 1, 1.1), True)
     masks = iter([whole, whole.with_array(whole.array & cut((2, 0.4, 0.6)).array), specked])
-    monkeypatch.setattr(Segmenter, "mask", lambda *arguments: next(masks))
-    learned = [Segmenter(chest, None, None).mistakes(subject, phantom.ct, rng)[1].any(axis=0) for _ in range(3)]
+    monkeypatch.setattr(Segmenter, "masks", lambda *arguments: [Voxels.of(next(masks))])
+    learned = [Segmenter(None, None).samples(subject, 0, rng)[1][1].any(axis=0) for _ in range(3)]
     assert not learned[0].any() and learned[1][0] and learned[2].tolist() == [False, True, False]
+
+
+def test_a_worse_copy_keeps_its_tree_in_the_lumen_and_knows_its_plugs(phantom, chest):
+    subject = prepare(phantom.ct, chest, phantom.lumen, phantom.lumen)
+    before, copies = subject.ct.array.copy(), [worse_copy(subject, np.random.default_rng(seed)) for seed in range(4)]
+    assert np.array_equal(subject.ct.array, before)
+    assert min(copy.lines.steps_mm.sum() for copy in copies) < 0.8 * subject.lines.steps_mm.sum()
+    plugs = []
+    for copy in copies:
+        hu, plugged = copy.ct.interpolated(copy.lines.points, 0), np.isfinite(copy.plug_hu)
+        assert np.allclose(copy.ct.spacing[1:], subject.ct.spacing[1:], rtol=0.02)
+        assert np.median(hu[~plugged & (copy.lines.radii > 2)]) < -900
+        assert copy.region.at(copy.lines.points).mean() > 0.95
+        plugs += [*hu[plugged]]
+    assert np.median(plugs) > -400
+
+
+def test_only_what_a_mask_reaches_counts_as_seen_and_its_gaps_do(phantom, chest, cut):
+    subject = prepare(phantom.ct, chest, phantom.lumen, phantom.lumen)
+    broken = Voxels.of(cut((1, 0.4, 0.6)))
+    assert subject.seen_in(broken).mean() > 0.98
+    assert 0.3 < subject.seen_in(broken.largest_piece()).mean() < 0.7
+
+
+def test_a_classifier_trained_without_the_sleeve_gives_what_its_own_layers_compute(tmp_path):
+    network = load_classifier()
+    torch.save({key: value for key, value in network.state_dict().items() if "sleeve" not in key}, tmp_path / "old.pt")
+    samples = torch.randn(4, CHANNELS, POSITIONS, generator=torch.Generator().manual_seed(0))
+    features = network.along(samples[:, :35])
+    expected = network.verdict(torch.cat([features.amax(dim=2), features.mean(dim=2)], dim=1))
+    assert torch.allclose(load_classifier(tmp_path / "old.pt")(samples), expected)
 
 
 def test_a_mask_of_another_scan_is_refused_by_name_before_any_training(phantom, folders, refusal):

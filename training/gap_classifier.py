@@ -4,6 +4,7 @@ It learns from gaps planted in the training scans' trees, and from those that ne
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,65 +12,73 @@ import torch
 from scipy import ndimage
 
 from repair.gaps.classifier import WEIGHTS, GapNetwork
-from repair.gaps.corners import welded
 from repair.gaps.link import LABELS
-from repair.gaps.pieces import Pieces
+from repair.gaps.sampler import CtSampler
 from repair.imaging.chest import find_chest
+from repair.imaging.voxels import Voxels
 from repair.segment.catalog import BUILT_IN, find_model
 from repair.segment.hardware import choose_hardware
-from repair.segment.model import Model, load_model
-from repair.train import gap_samples
+from repair.segment.model import load_model
 from repair.train.classifier import Samples, certain, fit, joined, planted
-from repair.train.mistakes import Segmenter, around_lungs, in_lungs
+from repair.train.gap_samples import real_samples
+from repair.train.mistakes import Segmenter, worse_copy
+from repair.train.subject import Subject, in_lungs, prepare
 from training.data import TRAINING_SCANS, load_mask, load_scan
 from training.disease import with_dense_lung, with_emphysema
 
-PLANTED_IN_CONSENSUS, PLANTED_IN_DEEP = 12_000, 28_000
-WORSE_SCANS = 8
+COPIES, PLANTED = 18, 3500  # of each scan; and samples in each copy
 # How much of its training is on each label, planted and real.
-SHARES = np.array([[0.32, 0.22, 0.12], [0.05, 0.29, 0]])
+SHARES = np.array([[0.27, 0.2, 0.13], [0.1, 0.26, 0.04]])
 STEPS = 12_000
-CAUTION = 0.7  # off the finished logit of airway: most gaps are planted, and more of those are open than of real ones
 
 
-def samples_of(name: str, model: Model, rng: np.random.Generator) -> tuple[Samples, Samples]:
-    """The planted ones, and the real ones."""
+def write_samples(name: str, seed: int, segmenter: Segmenter, work: Path) -> None:
+    """Copy 0 is the scan as it is, with the baseline's mask for its real gaps. Copies in `work` are kept."""
+    if not (missing := [copy for copy in range(COPIES + 1) if not (work / f"{name}-{copy}.kinds.npy").exists()]):
+        return
     ct, consensus, single_pass = load_scan(name), load_mask(name), load_mask(name, "raw")
     chest = find_chest(ct)
-    segmenter = Segmenter(chest, model, choose_hardware())
     # Trust what the network joins to the consensus, and doubt what else it or the baseline finds.
-    found = segmenter.mask(ct).array | consensus.array
-    deep = welded(Pieces(ct.with_array(found))).largest_piece().to_mask()
-    possible = in_lungs(ct.with_array(found | single_pass.array), chest)
-    shallow, subject = (gap_samples.prepare(ct, chest, tree, possible) for tree in (consensus, deep))
+    found = ct.with_array(segmenter.predict(ct, chest.region).mask.array | consensus.array)
+    subject = prepare(ct, chest, found, in_lungs(ct.with_array(found.array | single_pass.array), chest))
+    lumen = ndimage.maximum_filter(found.resampled_like(subject.ct).array, 3).astype(np.float32)
+    for copy in missing:
+        rng = np.random.default_rng([seed, copy])
+        if copy == 0:
+            real = real_samples(subject, CtSampler(ct, subject.possible.data), Voxels.of(single_pass), rng)
+            parts = planted(subject, 3 * PLANTED, rng), certain(*real)
+        else:
+            grainy = copy % 3 == 0
+            patient = _diseased(subject, lumen, rng) if rng.random() < (0.6 if grainy else 0.4) else subject
+            parts = segmenter.samples(worse_copy(patient, rng, grainy), PLANTED, rng)
+        kinds = np.concatenate([len(LABELS) * real + allowed.argmax(axis=1) for real, (_, allowed) in enumerate(parts)])
+        np.save(work / f"{name}-{copy}.npy", joined(parts)[0])
+        np.save(work / f"{name}-{copy}.kinds.npy", kinds)
+        print(name, copy, np.bincount(kinds), flush=True)
 
-    around = around_lungs(ct, chest)
-    real = [certain(*gap_samples.real_samples(subject, around, single_pass, rng))]
-    lumen = ndimage.maximum_filter(deep.resampled_like(around.volume).array, 3).astype(np.float32)
-    for copy in range(WORSE_SCANS):
-        hu = around.volume.array
-        hu = with_emphysema(with_dense_lung(hu, lumen, rng), lumen, rng) if copy % 2 == 0 else hu
-        real.append(segmenter.mistakes(subject, around.volume.with_array(hu), rng))
-    return joined([planted(shallow, PLANTED_IN_CONSENSUS, rng), planted(subject, PLANTED_IN_DEEP, rng)]), joined(real)
+
+def _diseased(subject: Subject, lumen: np.ndarray, rng: np.random.Generator) -> Subject:
+    hu = with_emphysema(with_dense_lung(subject.ct.array, lumen, rng), lumen, rng)
+    return replace(subject, ct=subject.ct.with_array(hu))
+
+
+def read_samples(work: Path) -> tuple[Samples, np.ndarray]:
+    """Also their weights. A copy counts by the root of its samples of a kind, or the noisiest would drown the rest."""
+    paths = [work / f"{name}-{copy}.npy" for name in TRAINING_SCANS for copy in range(COPIES + 1)]
+    by_copy = [np.load(path.with_suffix(".kinds.npy")) for path in paths]
+    kinds, weights = np.concatenate(by_copy), np.concatenate([np.bincount(each)[each] ** -0.5 for each in by_copy])
+    samples = certain(np.concatenate([np.load(path, mmap_mode="r") for path in paths]), kinds % len(LABELS))
+    return samples, weights * SHARES.ravel()[kinds] / np.bincount(kinds, weights)[kinds]
 
 
 def main(work: Path, model: str) -> None:
     work.mkdir(parents=True, exist_ok=True)
-    parts, kinds = [], []
+    segmenter = Segmenter(load_model(find_model(model)), choose_hardware())
     for seed, name in enumerate(TRAINING_SCANS):
-        if not (path := work / f"{name}.npz").exists():
-            made, real = samples_of(name, load_model(find_model(model)), np.random.default_rng(seed))
-            samples, allowed = joined([made, real])
-            np.savez(path, samples=samples, allowed=allowed, real=np.arange(len(allowed)) >= len(made[1]))
-        with np.load(path) as saved:
-            parts.append((saved["samples"], saved["allowed"]))
-            kinds.append(len(LABELS) * saved["real"] + parts[-1][1].argmax(axis=1))
-            print(name, parts[-1][1].sum(axis=0), "of them real:", parts[-1][1][saved["real"]].sum(axis=0), flush=True)
-    kind = np.concatenate(kinds)
+        write_samples(name, seed, segmenter, work)
+    samples, weights = read_samples(work)
     torch.manual_seed(0)
-    network = fit(GapNetwork(), joined(parts), STEPS, 4e-3, SHARES.ravel()[kind] / np.bincount(kind)[kind])
-    network.get_parameter("verdict.3.bias").data[LABELS.index("airway")] -= CAUTION
-    torch.save(network.state_dict(), work / WEIGHTS.name)
+    torch.save(fit(GapNetwork(), samples, STEPS, 4e-3, weights).state_dict(), work / WEIGHTS.name)
 
 
 if __name__ == "__main__":

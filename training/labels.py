@@ -20,7 +20,7 @@ from repair.segment.hardware import choose_hardware
 from repair.segment.model import Model
 from repair.segment.resample import interpolation_matrix, resample
 from repair.train.mistakes import Segmenter
-from repair.tree.centerlines import Centerlines, trace_centerlines
+from repair.tree.centerlines import Centerlines, trace_centerlines, worth_keeping
 from training.model_folder import SPACING_MM, WINDOW_HU
 from training.walls import AROUND_MM, parenchyma_contrast, tangents, tangled, wall_contrast
 
@@ -62,7 +62,7 @@ def label(scan: Volume, chest: Chest, consensus: Volume, model: Model, lenience:
     ct = scan.rescaled(hu, np.divide(scan.shape, shape))
     lumen = _resized(consensus.array, shape, 1)
     agreed = lumen > 0.45
-    seen = Segmenter(chest, model, choose_hardware()).mask(ct, lenience)
+    seen = Segmenter(model, choose_hardware()).predict(ct, chest.region, lenience).mask
 
     pieces = Pieces(ct.with_array(seen.array | agreed))
     root = find_root(pieces, chest)
@@ -123,17 +123,6 @@ def label(scan: Volume, chest: Chest, consensus: Volume, model: Model, lenience:
         "mistake": _in_small_pockets(voxel_indices(wrong), hu),
     }
     return Subject(ct, (lumen * 255).round().astype(np.uint8), doubtful, lines, centres, float(scan.spacing[0]))
-
-
-def worth_keeping(lines: Centerlines, gains: np.ndarray) -> np.ndarray:
-    """The points of the subtree with the largest total gain: a faint stretch stays if enough lies beyond it."""
-    best, parents = gains.astype(float).tolist(), lines.parents.tolist()
-    for child in lines.children[::-1].tolist():
-        best[parents[child]] += max(best[child], 0)
-    kept = [value > 0 for value in best]
-    for child in lines.children.tolist():
-        kept[child] &= kept[parents[child]]
-    return np.array(kept, bool)
 
 
 def bulging(lines: Centerlines) -> np.ndarray:

@@ -13,9 +13,9 @@ from repair.imaging.curves import unit
 from repair.imaging.volume import Volume
 from repair.segment.resample import interpolation_matrix
 from repair.train import scanners
-from repair.tree.centerlines import Centerlines
+from repair.tree.centerlines import Centerlines, worth_keeping
 from training import disease
-from training.labels import FAINTEST_WALL_HU, Subject, worth_keeping
+from training.labels import FAINTEST_WALL_HU, Subject
 from training.model_folder import MEAN_HU, SPACING_MM, STD_HU, WINDOW_HU
 from training.twigs import with_twigs
 from training.walls import tangents, wall_contrast

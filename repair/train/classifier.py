@@ -7,21 +7,24 @@ import torch
 
 from repair.case import Case
 from repair.gaps.candidates import candidates_along
-from repair.gaps.classifier import GapNetwork, profiles
+from repair.gaps.classifier import GapNetwork, mirrored, profiles
 from repair.gaps.link import LABELS
 from repair.gaps.routes import OPEN_HU, STATIONS, peak_hu
 from repair.gaps.sampler import CtSampler
 from repair.imaging.curves import evenly_spaced
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
-from repair.train.gap_samples import NO_SAMPLES, Subject, planted_samples
-from repair.train.scanners import as_another_scanner
+from repair.segment.hardware import choose_hardware
+from repair.train.gap_samples import NO_SAMPLES, planted_samples
+from repair.train.subject import Subject
 from repair.tree.centerlines import trace_centerlines
 
 Samples = tuple[np.ndarray, np.ndarray]
 """(n, CHANNELS, POSITIONS) profiles, and (n, 3) allowed labels."""
 
 BATCH = 128
+# How far below the samples' own odds each label's logit ends up: fewer real gaps are open or plugged than planted ones.
+_CAUTION = torch.tensor([1.4, 0, 1.8])
 
 
 def joined(parts: Iterable[Samples]) -> Samples:
@@ -30,15 +33,15 @@ def joined(parts: Iterable[Samples]) -> Samples:
 
 
 def certain(samples: np.ndarray, labels: np.ndarray) -> Samples:
-    return samples.astype(np.float16), np.eye(len(LABELS), dtype=bool)[labels]
+    return samples.astype(np.float16, copy=False), np.eye(len(LABELS), dtype=bool)[labels]
 
 
-def planted(subject: Subject, count: int, rng: np.random.Generator) -> Samples:
-    """About `count` samples: a third from the scan as it is, and the rest as other scanners would show it."""
-    parts, own = list[Samples](), CtSampler(subject.ct, subject.lines.points)
+def planted(subject: Subject, count: int, rng: np.random.Generator, seen: np.ndarray | None = None) -> Samples:
+    """About `count` samples, from the whole tree or from its `seen` points."""
+    parts, sampler = list[Samples](), CtSampler(subject.ct, subject.lines.points)
+    seen = np.ones(len(subject.lines.points), bool) if seen is None else seen
     while sum(len(allowed) for _, allowed in parts) < count:
-        sampler = CtSampler(as_another_scanner(own.volume, rng), subject.lines.points) if len(parts) % 3 else own
-        parts.append(certain(*planted_samples(subject, sampler, rng)))
+        parts.append(certain(*planted_samples(subject, sampler, seen, rng)))
     return joined(parts)
 
 
@@ -58,12 +61,14 @@ def decided(ct: Volume, case: Case) -> Samples:
 def fit(network: GapNetwork, data: Samples, steps: int, rate: float, weights: np.ndarray) -> GapNetwork:
     """Train `network` in place, drawing the samples by `weights`."""
     samples, allowed = map(torch.from_numpy, data)
-    odds = torch.from_numpy(weights)
+    odds, half = torch.from_numpy(weights), choose_hardware("cpu").dtype == torch.bfloat16
     optimiser = torch.optim.AdamW(network.train().parameters(), weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps)
     for step, batch in enumerate(torch.multinomial(odds, steps * BATCH, replacement=True).split(BATCH)):
-        inputs = samples[batch].float()
-        logs = network(inputs.flip(2) if step % 2 else inputs).log_softmax(dim=1)
+        inputs = mirrored(samples[batch]) if step % 4 > 1 else samples[batch]
+        with torch.autocast("cpu", enabled=half):
+            logits = network((inputs.flip(2) if step % 2 else inputs).float())
+        logs = (logits.float() + _CAUTION).log_softmax(dim=1)
         loss = -logs.masked_fill(~allowed[batch], -torch.inf).logsumexp(dim=1).mean() - 0.005 * logs.mean()
         optimiser.zero_grad()
         loss.backward()

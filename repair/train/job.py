@@ -25,16 +25,17 @@ from repair.replacing import replacing
 from repair.segment.catalog import BUILT_IN_FOLDER
 from repair.segment.hardware import choose_hardware
 from repair.segment.model import load_model
-from repair.train import classifier, gap_samples
+from repair.train import classifier
 from repair.train.dataset import write_description, write_subject
-from repair.train.mistakes import Segmenter, around_lungs, in_lungs
+from repair.train.mistakes import Segmenter, worse_copy
 from repair.train.network import train_network
+from repair.train.subject import in_lungs, prepare
 
 Pairs = Mapping[str, tuple[Path, Path]]
 _NETWORK_FILES = ("dataset.json", "fold_all/checkpoint_final.pth", "plans.json")  # the last marks a finished model
 _DECISIONS_SHARE, _MOST_REPEATS = 0.2, 30  # of the classifier's batches; and how far one decision may outweigh a sample
 _PASSES = 8
-_PLANTED_PER_COPY = 5000  # samples, for each worse copy of a scan that the built-in network segments
+_SAMPLES_PER_COPY = 5000  # for so many, the built-in network segments a worse copy of a scan
 
 
 @dataclass(frozen=True)
@@ -124,16 +125,15 @@ def _decisions(cases: Pairs) -> Iterator[classifier.Samples]:
 def _prepare(labelled: Pairs, raw: Path, plan: Plan, advance: Callable[[float], None]) -> classifier.Samples:
     """Each scan is read once, for the classifier's samples and for nnU-Net's dataset."""
     parts, rng = list[classifier.Samples](), np.random.default_rng(0)
-    model, hardware = load_model(BUILT_IN_FOLDER), choose_hardware(plan.device)
-    copied = np.linspace(1, len(labelled), math.ceil(plan.link_samples / _PLANTED_PER_COPY)).round().tolist()
+    segmenter = Segmenter(load_model(BUILT_IN_FOLDER), choose_hardware(plan.device))
+    copied = np.linspace(1, len(labelled), math.ceil(plan.link_samples / _SAMPLES_PER_COPY)).round().tolist()
+    own, in_copy = plan.link_samples // 2 // len(labelled), plan.link_samples // 2 // len(copied)
     for number, (name, (scan, mask_file)) in enumerate(labelled.items(), 1):
         with naming(name):
             ct = read_scan(scan).ct
             mask = mask_on_grid(read_mask(mask_file), ct)[0]
             check_in_air(Pieces(mask).voxels.points, ct)
-            segmenter = Segmenter(find_chest(ct), model, hardware)
-            copies = copied.count(number)
-            parts += _samples(ct, mask, segmenter, plan.link_samples // len(labelled), copies, rng)
+            parts += _samples(ct, mask, segmenter, own, [in_copy] * copied.count(number), rng)
         if plan.steps:
             write_subject(ct, mask, number, raw)
         advance(number / len(labelled))
@@ -143,15 +143,14 @@ def _prepare(labelled: Pairs, raw: Path, plan: Plan, advance: Callable[[float], 
 
 
 def _samples(
-    ct: Volume, mask: Volume, segmenter: Segmenter, planted: int, copies: int, rng: np.random.Generator
+    ct: Volume, mask: Volume, segmenter: Segmenter, planted: int, in_copies: list[int], rng: np.random.Generator
 ) -> Iterator[classifier.Samples]:
     """On planted gaps alone, the classifier would unlearn what a network's false specks look like."""
-    chest = segmenter.chest
-    subject = gap_samples.prepare(ct, chest, mask, in_lungs(segmenter.mask(ct), chest) if copies else mask)
+    chest = find_chest(ct)
+    subject = prepare(ct, chest, mask, in_lungs(segmenter.predict(ct, chest.region).mask, chest) if in_copies else mask)
     yield classifier.planted(subject, planted, rng)
-    if copies:
-        around = around_lungs(ct, chest).volume
-        yield from (segmenter.mistakes(subject, around, rng) for _ in range(copies))
+    for count in in_copies:
+        yield from segmenter.samples(worse_copy(subject, rng), count, rng)
 
 
 def _fit_classifier(planted: classifier.Samples, decisions: classifier.Samples, path: Path) -> None:

@@ -143,6 +143,17 @@ def _medial_paths(voxels: Voxels, pieces: np.ndarray, depth: np.ndarray, roots: 
     return np.maximum(dijkstra(graph, directed=False, indices=roots, min_only=True, return_predecessors=True)[1], -1)
 
 
+def worth_keeping(lines: Centerlines, gains: np.ndarray) -> np.ndarray:
+    """The points of the subtree with the largest total gain: a faint stretch stays if enough lies beyond it."""
+    best, parents = gains.astype(float).tolist(), lines.parents.tolist()
+    for child in lines.children[::-1].tolist():
+        best[parents[child]] += max(best[child], 0)
+    kept = [value > 0 for value in best]
+    for child in lines.children.tolist():
+        kept[child] &= kept[parents[child]]
+    return np.array(kept, bool)
+
+
 def distance_to_root(points: np.ndarray, parents: np.ndarray) -> np.ndarray:
     """Millimetres along a forest from each point to its root, by pointer jumping."""
     jump = np.where(parents >= 0, parents, np.arange(len(parents)))
