@@ -19,7 +19,7 @@ from repair.imaging.voxels import Voxels
 from repair.segment.catalog import BUILT_IN, find_model
 from repair.segment.hardware import choose_hardware
 from repair.segment.model import load_model
-from repair.train.classifier import Samples, certain, fit, joined, planted
+from repair.train.classifier import SHARES, Samples, balanced, certain, fit, joined, planted
 from repair.train.gap_samples import real_samples
 from repair.train.mistakes import Segmenter, worse_copy
 from repair.train.subject import Subject, in_lungs, prepare
@@ -27,8 +27,6 @@ from training.data import TRAINING_SCANS, load_mask, load_scan
 from training.disease import with_dense_lung, with_emphysema
 
 COPIES, PLANTED = 18, 3500  # of each scan; and samples in each copy
-# How much of its training is on each label, planted and real.
-SHARES = np.array([[0.27, 0.2, 0.13], [0.1, 0.26, 0.04]])
 STEPS = 12_000
 
 
@@ -68,7 +66,7 @@ def read_samples(work: Path) -> tuple[Samples, np.ndarray]:
     by_copy = [np.load(path.with_suffix(".kinds.npy")) for path in paths]
     kinds, weights = np.concatenate(by_copy), np.concatenate([np.bincount(each)[each] ** -0.5 for each in by_copy])
     samples = certain(np.concatenate([np.load(path, mmap_mode="r") for path in paths]), kinds % len(LABELS))
-    return samples, weights * SHARES.ravel()[kinds] / np.bincount(kinds, weights)[kinds]
+    return samples, balanced(kinds, SHARES.ravel(), weights)
 
 
 def main(work: Path, model: str) -> None:

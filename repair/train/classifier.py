@@ -23,6 +23,8 @@ Samples = tuple[np.ndarray, np.ndarray]
 """(n, CHANNELS, POSITIONS) profiles, and (n, 3) allowed labels."""
 
 BATCH = 128
+# How much of the training is on each label: of planted gaps, and of those that a network left.
+SHARES = np.array([[0.27, 0.2, 0.13], [0.1, 0.26, 0.04]])
 # How far below the samples' own odds each label's logit ends up: fewer real gaps are open or plugged than planted ones.
 _CAUTION = torch.tensor([1.4, 0, 1.8])
 
@@ -56,6 +58,11 @@ def decided(ct: Volume, case: Case) -> Samples:
     accepted = np.array([link.decision == "accepted" for link in links])
     may_be = {"airway": accepted, "parenchyma": ~accepted, "obstruction": peak_hu(sampler, routes) > OPEN_HU}
     return profiles(candidates_along(lines, routes), sampler), np.column_stack([may_be[label] for label in LABELS])
+
+
+def balanced(kinds: np.ndarray, shares: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`weights`, scaled so that those of each of the `kinds` add up to its share."""
+    return weights * shares[kinds] / np.bincount(kinds, weights)[kinds]
 
 
 def fit(network: GapNetwork, data: Samples, steps: int, rate: float, weights: np.ndarray) -> GapNetwork:

@@ -157,7 +157,8 @@ def _fit_classifier(planted: classifier.Samples, decisions: classifier.Samples, 
     torch.manual_seed(0)
     counts = [len(planted[1]), len(decisions[1])]
     weight = min(_DECISIONS_SHARE / (1 - _DECISIONS_SHARE) * counts[0] / max(counts[1], 1), _MOST_REPEATS)
-    weights = np.repeat([1.0, max(weight, 1)], counts)
+    by_label = classifier.balanced(planted[1].argmax(axis=1), classifier.SHARES.sum(axis=0), np.ones(counts[0]))
+    weights = np.append(by_label * counts[0], np.full(counts[1], max(weight, 1)))
     steps = max(_PASSES * sum(counts) // classifier.BATCH, 20)
     network = classifier.fit(load_classifier(), classifier.joined([planted, decisions]), steps, 1e-3, weights)
     torch.save(network.state_dict(), path)
