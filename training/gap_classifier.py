@@ -27,7 +27,7 @@ from training.data import TRAINING_SCANS, load_mask, load_scan
 from training.disease import with_dense_lung, with_emphysema
 
 COPIES, PLANTED = 18, 3500  # of each scan; and samples in each copy
-STEPS = 12_000
+STEPS = 24_000
 
 
 def write_samples(name: str, seed: int, segmenter: Segmenter, work: Path) -> None:

@@ -26,7 +26,7 @@ BATCH = 128
 # How much of the training is on each label: of planted gaps, and of those that a network left.
 SHARES = np.array([[0.27, 0.2, 0.13], [0.1, 0.26, 0.04]])
 # How far below the samples' own odds each label's logit ends up: fewer real gaps are open or plugged than planted ones.
-_CAUTION = torch.tensor([1.4, 0, 1.8])
+_CAUTION = torch.tensor([1.6, 0, 1.7])
 
 
 def joined(parts: Iterable[Samples]) -> Samples:
