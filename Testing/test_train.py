@@ -61,6 +61,8 @@ def test_training_at_toy_size_resumes_and_gives_a_model_that_runs(phantom, chest
     monkeypatch.setattr(nnUNetTrainer, "on_epoch_start", interrupted_once)
     assert main(command) == 130
     assert main([*command, "--steps=6"]) == 2
+    # As a release whose classifier read fewer channels would have left them.
+    np.savez(next(model.glob("*/samples.npz")), np.zeros((1, 35, POSITIONS)), np.ones((1, 3), bool))
     assert main(command) == 0
     assert epochs == [0, 1, 1]
     assert "SECRET_2_0000 has no partner" in capfd.readouterr().err
@@ -86,14 +88,13 @@ def test_a_reviewers_decisions_change_the_classifier_that_run_then_uses(phantom,
     assert trained.decisions == len(links["links"])
 
     samples, allowed = map(torch.from_numpy, classifier.decided(phantom.ct, read_case(case_folder)))
-    networks = map(load_classifier, (WEIGHTS, model / WEIGHTS.name))
-    before, after = ((network(samples).softmax(dim=1) * allowed).sum(dim=1) for network in networks)
-    assert before.min() < 0.1
-    assert after.min() > 0.5
+    assert (load_classifier(model / WEIGHTS.name)(samples).softmax(dim=1) * allowed).sum(dim=1).min() > 0.5
     arguments = [str(files / "ct.nii"), "--mask", str(files / "mask.nii.gz"), "--model", str(model)]
     assert main(["run", *arguments, "-o", str(tmp_path / "new")]) == 0
-    hashes = {read_case(case).provenance["gap_classifier_sha256"] for case in (case_folder, tmp_path / "new")}
-    assert len(hashes) == 2
+    before, after = read_case(case_folder), read_case(tmp_path / "new")
+    assert max(link.probabilities["airway"] for link in before.links) > 0.9
+    assert max(link.probabilities["airway"] for link in after.links) < 0.5
+    assert before.provenance["gap_classifier_sha256"] != after.provenance["gap_classifier_sha256"]
 
 
 def test_a_networks_gap_is_learned_as_airway_and_its_false_specks_as_parenchyma(phantom, chest, cut, monkeypatch):

@@ -12,14 +12,13 @@ import torch
 from scipy import ndimage
 
 from repair.gaps.classifier import WEIGHTS, GapNetwork
-from repair.gaps.link import LABELS
 from repair.gaps.sampler import CtSampler
 from repair.imaging.chest import find_chest
 from repair.imaging.voxels import Voxels
 from repair.segment.catalog import BUILT_IN, find_model
 from repair.segment.hardware import choose_hardware
 from repair.segment.model import load_model
-from repair.train.classifier import SHARES, Samples, balanced, certain, fit, joined, planted
+from repair.train.classifier import Samples, balanced, certain, fit, planted, with_kinds
 from repair.train.gap_samples import real_samples
 from repair.train.mistakes import Segmenter, worse_copy
 from repair.train.subject import Subject, in_lungs, prepare
@@ -49,8 +48,8 @@ def write_samples(name: str, seed: int, segmenter: Segmenter, work: Path) -> Non
             grainy = copy % 3 == 0
             patient = _diseased(subject, lumen, rng) if rng.random() < (0.6 if grainy else 0.4) else subject
             parts = segmenter.samples(worse_copy(patient, rng, grainy), PLANTED, rng)
-        kinds = np.concatenate([len(LABELS) * real + allowed.argmax(axis=1) for real, (_, allowed) in enumerate(parts)])
-        np.save(work / f"{name}-{copy}.npy", joined(parts)[0])
+        samples, kinds = with_kinds(*parts)
+        np.save(work / f"{name}-{copy}.npy", samples)
         np.save(work / f"{name}-{copy}.kinds.npy", kinds)
         print(name, copy, np.bincount(kinds), flush=True)
 
@@ -65,8 +64,8 @@ def read_samples(work: Path) -> tuple[Samples, np.ndarray]:
     paths = [work / f"{name}-{copy}.npy" for name in TRAINING_SCANS for copy in range(COPIES + 1)]
     by_copy = [np.load(path.with_suffix(".kinds.npy")) for path in paths]
     kinds, weights = np.concatenate(by_copy), np.concatenate([np.bincount(each)[each] ** -0.5 for each in by_copy])
-    samples = certain(np.concatenate([np.load(path, mmap_mode="r") for path in paths]), kinds % len(LABELS))
-    return samples, balanced(kinds, SHARES.ravel(), weights)
+    samples = certain(np.concatenate([np.load(path, mmap_mode="r") for path in paths]), kinds)
+    return samples, balanced(kinds, weights)
 
 
 def main(work: Path, model: str) -> None:

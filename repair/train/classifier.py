@@ -23,8 +23,8 @@ Samples = tuple[np.ndarray, np.ndarray]
 """(n, CHANNELS, POSITIONS) profiles, and (n, 3) allowed labels."""
 
 BATCH = 128
-# How much of the training is on each label: of planted gaps, and of those that a network left.
-SHARES = np.array([[0.27, 0.2, 0.13], [0.1, 0.26, 0.04]])
+# How much of the training is on each kind: the labels of planted gaps, and then of those that a network left.
+_SHARES = np.array([0.27, 0.2, 0.13, 0.1, 0.26, 0.04])
 # How far below the samples' own odds each label's logit ends up: fewer real gaps are open or plugged than planted ones.
 _CAUTION = torch.tensor([1.6, 0, 1.7])
 
@@ -35,7 +35,14 @@ def joined(parts: Iterable[Samples]) -> Samples:
 
 
 def certain(samples: np.ndarray, labels: np.ndarray) -> Samples:
-    return samples.astype(np.float16, copy=False), np.eye(len(LABELS), dtype=bool)[labels]
+    """`labels` may also be kinds, from `with_kinds`."""
+    return samples.astype(np.float16, copy=False), np.eye(len(LABELS), dtype=bool)[labels % len(LABELS)]
+
+
+def with_kinds(planted: Samples, real: Samples) -> tuple[np.ndarray, np.ndarray]:
+    """The profiles of both, and each one's place in `_SHARES`."""
+    samples, allowed = joined([planted, real])
+    return samples, allowed.argmax(axis=1) + np.repeat([0, len(LABELS)], [len(planted[1]), len(real[1])])
 
 
 def planted(subject: Subject, count: int, rng: np.random.Generator, seen: np.ndarray | None = None) -> Samples:
@@ -60,9 +67,9 @@ def decided(ct: Volume, case: Case) -> Samples:
     return profiles(candidates_along(lines, routes), sampler), np.column_stack([may_be[label] for label in LABELS])
 
 
-def balanced(kinds: np.ndarray, shares: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def balanced(kinds: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """`weights`, scaled so that those of each of the `kinds` add up to its share."""
-    return weights * shares[kinds] / np.bincount(kinds, weights)[kinds]
+    return weights * _SHARES[kinds] / np.bincount(kinds, weights)[kinds]
 
 
 def fit(network: GapNetwork, data: Samples, steps: int, rate: float, weights: np.ndarray) -> GapNetwork:

@@ -33,8 +33,8 @@ from repair.train.subject import in_lungs, prepare
 
 Pairs = Mapping[str, tuple[Path, Path]]
 _NETWORK_FILES = ("dataset.json", "fold_all/checkpoint_final.pth", "plans.json")  # the last marks a finished model
-_DECISIONS_SHARE, _MOST_REPEATS = 0.2, 30  # of the classifier's batches; and how far one decision may outweigh a sample
-_PASSES = 8
+_DECISIONS_SHARE, _MOST_REPEATS = 0.2, 30  # of the classifier's batches; and how far one sample may outweigh the usual
+_PASSES = 3  # more would wear away what the built-in classifier knows of thin branches
 _SAMPLES_PER_COPY = 5000  # for so many, the built-in network segments a worse copy of a scan
 
 
@@ -84,11 +84,12 @@ def train(
 
     with steps.step("decisions"):
         decisions = classifier.joined(_decisions(cases))
-    if not (work / "samples.npz").exists():
+    if not _has_samples(work):
         with steps.step("prepare") as advance, replacing(work / "samples.npz") as path, path.open("wb") as file:
-            np.savez(file, *_prepare(labelled, work / "raw", plan, advance))
+            samples, kinds = _prepare(labelled, work / "raw", plan, advance)
+            np.savez(file, samples=samples, kinds=kinds)
     with steps.step("links"), np.load(work / "samples.npz") as saved:
-        _fit_classifier((saved["arr_0"], saved["arr_1"]), decisions, output / WEIGHTS.name)
+        _fit_classifier(saved["samples"], saved["kinds"], decisions, output / WEIGHTS.name)
     with steps.step("network"):
         network = train_network(work, plan.steps, plan.gpu_gb, device) if plan.steps else BUILT_IN_FOLDER
     (output / "fold_all").mkdir(exist_ok=True)
@@ -112,6 +113,14 @@ def _work_folder(output: Path, labelled: Pairs, plan: Plan) -> Path:
     return work
 
 
+def _has_samples(work: Path) -> bool:
+    """A job begun under an earlier classifier makes its samples again, and keeps its network's progress."""
+    if not (work / "samples.npz").exists():
+        return False
+    with np.load(work / "samples.npz") as saved:
+        return "kinds" in saved
+
+
 def _decisions(cases: Pairs) -> Iterator[classifier.Samples]:
     for name, (scan, folder) in cases.items():
         with naming(name):
@@ -122,9 +131,9 @@ def _decisions(cases: Pairs) -> Iterator[classifier.Samples]:
                 yield classifier.decided(ct, case)
 
 
-def _prepare(labelled: Pairs, raw: Path, plan: Plan, advance: Callable[[float], None]) -> classifier.Samples:
+def _prepare(labelled: Pairs, raw: Path, plan: Plan, advance: Callable[[float], None]) -> tuple[np.ndarray, np.ndarray]:
     """Each scan is read once, for the classifier's samples and for nnU-Net's dataset."""
-    parts, rng = list[classifier.Samples](), np.random.default_rng(0)
+    parts, rng = list[tuple[classifier.Samples, classifier.Samples]](), np.random.default_rng(0)
     segmenter = Segmenter(load_model(BUILT_IN_FOLDER), choose_hardware(plan.device))
     copied = np.linspace(1, len(labelled), math.ceil(plan.link_samples / _SAMPLES_PER_COPY)).round().tolist()
     own, in_copy = plan.link_samples // 2 // len(labelled), plan.link_samples // 2 // len(copied)
@@ -139,26 +148,26 @@ def _prepare(labelled: Pairs, raw: Path, plan: Plan, advance: Callable[[float], 
         advance(number / len(labelled))
     if plan.steps:
         write_description(len(labelled), raw)
-    return classifier.joined(parts)
+    return classifier.with_kinds(*map(classifier.joined, zip(*parts, strict=True)))
 
 
 def _samples(
     ct: Volume, mask: Volume, segmenter: Segmenter, planted: int, in_copies: list[int], rng: np.random.Generator
-) -> Iterator[classifier.Samples]:
+) -> Iterator[tuple[classifier.Samples, classifier.Samples]]:
     """On planted gaps alone, the classifier would unlearn what a network's false specks look like."""
     chest = find_chest(ct)
     subject = prepare(ct, chest, mask, in_lungs(segmenter.predict(ct, chest.region).mask, chest) if in_copies else mask)
-    yield classifier.planted(subject, planted, rng)
+    yield classifier.planted(subject, planted, rng), classifier.joined([])
     for count in in_copies:
-        yield from segmenter.samples(worse_copy(subject, rng), count, rng)
+        yield segmenter.samples(worse_copy(subject, rng), count, rng)
 
 
-def _fit_classifier(planted: classifier.Samples, decisions: classifier.Samples, path: Path) -> None:
+def _fit_classifier(samples: np.ndarray, kinds: np.ndarray, decisions: classifier.Samples, path: Path) -> None:
     torch.manual_seed(0)
-    counts = [len(planted[1]), len(decisions[1])]
+    counts = [len(kinds), len(decisions[1])]
     weight = min(_DECISIONS_SHARE / (1 - _DECISIONS_SHARE) * counts[0] / max(counts[1], 1), _MOST_REPEATS)
-    by_label = classifier.balanced(planted[1].argmax(axis=1), classifier.SHARES.sum(axis=0), np.ones(counts[0]))
-    weights = np.append(by_label * counts[0], np.full(counts[1], max(weight, 1)))
+    by_kind = np.minimum(counts[0] * classifier.balanced(kinds, np.ones(counts[0])), _MOST_REPEATS)
+    weights = np.append(by_kind, np.full(counts[1], max(weight, 1)))
     steps = max(_PASSES * sum(counts) // classifier.BATCH, 20)
-    network = classifier.fit(load_classifier(), classifier.joined([planted, decisions]), steps, 1e-3, weights)
-    torch.save(network.state_dict(), path)
+    data = classifier.joined([classifier.certain(samples, kinds), decisions])
+    torch.save(classifier.fit(load_classifier(), data, steps, 1e-3, weights).state_dict(), path)
