@@ -112,7 +112,9 @@ def test_a_real_scan_from_apply_to_export(user, real_ct, grid, tmp_path):
     user.press("Ctrl+Z")
     assert decisions(panel.case.review.links) == few
     user.press("Y")
-    largest = max((x for x in panel.case.review.links if x.applied), key=lambda x: panel.case.review.stakes_mm[x.id])
+    by_default = {link.id for link in read_links(untouched) if link.applied}  # so that rejecting it changes the tree
+    in_force = [link for link in panel.case.review.links if link.applied and link.id in by_default]
+    largest = max(in_force, key=lambda link: panel.case.review.stakes_mm[link.id])
     user.click_row(panel.links.table, largest.id)
     user.click(panel.reject)
     made, folder, before = decisions(panel.case.review.links), panel.case.store.folder, shown(panel.case)
