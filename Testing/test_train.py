@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scipy.spatial.transform import Rotation
 
 from repair.case import read_case
 from repair.cli import main
@@ -28,7 +29,7 @@ from training.fitting import Fitter
 from training.labels import Subject, bulging
 from training.patches import SHARES
 from training.twigs import with_twigs
-from training.walls import tangents, tangled, wall_contrast
+from training.walls import centred, tangents, tangled, wall_contrast
 
 
 @pytest.fixture
@@ -196,6 +197,22 @@ def test_synthetic_twigs_are_dark_walled_and_hang_together():
         middles += [*ct.with_array(hu).interpolated(grown.points[new], 0)]
         walls += [*wall_contrast(ct.with_array(hu), grown.points, tangents(grown), grown.radii)[new]]
     assert len(middles) > 200 and np.median(middles) < -850 and np.percentile(walls, 10) > 100
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_thin_centreline_that_misses_its_lumen_is_centred_and_a_wide_one_stays(seed):
+    rng, grid = np.random.default_rng(seed), Volume(np.zeros((60, 60, 60)), np.diag([0.5, 0.5, 0.5, 1]))
+    along, aside, _ = Rotation.random(rng=rng).as_matrix()
+
+    def from_axis(points):
+        return np.linalg.norm(np.cross(points - 15, along), axis=-1)
+
+    apart = from_axis(grid.to_ras(np.argwhere(grid.array == 0))).reshape(grid.shape)
+    ct = grid.with_array(-900 + 300 * np.exp(-(((apart - 1.4) / 0.8) ** 2)))
+    points, parents = 15 + 0.6 * aside + np.linspace(-8, 8, 24)[:, None] * along, np.arange(-1, 23)
+    thin, wide = (centred(ct, Centerlines(points, points, parents, np.full(24, radius))) for radius in (0.9, 2))
+    assert from_axis(thin.points).max() < 0.25
+    assert np.allclose(from_axis(wide.points), 0.6)
 
 
 def test_a_twig_that_widens_again_bulges_and_one_that_tapers_does_not():

@@ -1,6 +1,6 @@
 """Deeper labels than the consensus: what a lenient network adds to it, kept only where connected and walled."""
 
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from repair.segment.resample import interpolation_matrix, resample
 from repair.train.mistakes import Segmenter
 from repair.tree.centerlines import Centerlines, trace_centerlines, worth_keeping
 from training.model_folder import SPACING_MM, WINDOW_HU
-from training.walls import AROUND_MM, parenchyma_contrast, tangents, tangled, wall_contrast
+from training.walls import AROUND_MM, centred, parenchyma_contrast, tangents, tangled, wall_contrast
 
 FAINTEST_WALL_HU, PLAIN_WALL_HU = 45, 200
 _LUMEN_HU = -800
@@ -97,7 +97,7 @@ def label(scan: Volume, chest: Chest, consensus: Volume, model: Model, lenience:
     )
     pruned = lines.points[~kept & (evidence > -0.5)]
     pruned, lines = pruned[KDTree(lines.points[kept | leaking]).query(pruned)[0] > 3.5], lines.subset(kept)
-    lines = replace(lines, points=lines.smoothed_points(3))
+    lines = centred(ct, lines)
     tips = np.flatnonzero(lines.degrees == 1)
     onwards = lines.points[tips] + np.arange(1, 5)[:, None, None] * tangents(lines)[tips]
     unsure = np.rint(ct.to_index(np.concatenate([pruned, loose.points[likely], *onwards]))).astype(int)

@@ -1,8 +1,11 @@
 """Whether the CT shows a wall around a centreline: the evidence for an airway where no label exists."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
+from scipy.special import softmax
 
 from repair.imaging.chest import Chest
 from repair.imaging.curves import cross_planes, ring, unit
@@ -13,6 +16,7 @@ SIDES = 12
 WALL_HU = 100  # how much brighter than the centre a side must be
 TANGLE_MM, AROUND_MM = 65, 8  # more centreline than any such ball holds in AeroPath-1, which people labelled
 WALL_MM = 1.5  # how far beyond the lumen a wall is looked for
+_ASIDE_MM = np.vstack([[0, 0], 0.25 * ring(6), 0.5 * ring(12), 0.75 * ring(18)])
 
 
 def tangents(lines: Centerlines) -> np.ndarray:
@@ -26,15 +30,25 @@ def tangents(lines: Centerlines) -> np.ndarray:
 
 def wall_contrast(ct: Volume, points: np.ndarray, directions: np.ndarray, radii: np.ndarray) -> np.ndarray:
     """For each point, the HU by which three quarters of its sides outshine it."""
-    planes = cross_planes(np.stack([points, points + directions], axis=1))[:, 0]
+    planes = _across(points, directions)
     reach = (radii[:, None] + WALL_MM) * np.linspace(0, 1, 9)[1:]
     rays = points[:, None, None] + (ring(SIDES) @ planes)[:, :, None] * reach[:, None, :, None]
     crests = np.sort(ct.interpolated(rays, -1000).max(axis=2))
     return crests[:, SIDES // 4] - ct.interpolated(points, -1000)
 
 
-def walled(ct: Volume, lines: Centerlines) -> np.ndarray:
-    return wall_contrast(ct, lines.points, tangents(lines), lines.radii) > WALL_HU
+def centred(ct: Volume, lines: Centerlines) -> Centerlines:
+    """Thin branches moved sideways to the middle of their walls. A mask's voxels miss that by up to a radius."""
+    along = tangents(lines)
+    shifts = np.moveaxis(_ASIDE_MM @ _across(lines.points, along), 1, 0)
+    contrast = np.stack([wall_contrast(ct, lines.points + shift, along, lines.radii) for shift in shifts])
+    odds = softmax(contrast / 10 - 4 * (_ASIDE_MM**2).sum(axis=1, keepdims=True), axis=0)
+    moved = lines.points + (odds[..., None] * shifts).sum(axis=0) * (lines.radii < 1.6)[:, None]
+    return replace(lines, points=replace(lines, points=moved).smoothed_points(3))
+
+
+def _across(points: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    return cross_planes(np.stack([points, points + directions], axis=1))[:, 0]
 
 
 def parenchyma_contrast(ct: Volume, chest: Chest, count: int = 4000) -> np.ndarray:
