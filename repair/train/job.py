@@ -165,8 +165,8 @@ def _samples(
 def _fit_classifier(samples: np.ndarray, kinds: np.ndarray, decisions: classifier.Samples, path: Path) -> None:
     torch.manual_seed(0)
     counts = [len(kinds), len(decisions[1])]
-    weight = min(_DECISIONS_SHARE / (1 - _DECISIONS_SHARE) * counts[0] / max(counts[1], 1), _MOST_REPEATS)
     by_kind = np.minimum(counts[0] * classifier.balanced(kinds, np.ones(counts[0])), _MOST_REPEATS)
+    weight = min(_DECISIONS_SHARE / (1 - _DECISIONS_SHARE) * by_kind.sum() / max(counts[1], 1), _MOST_REPEATS)
     weights = np.append(by_kind, np.full(counts[1], max(weight, 1)))
     steps = max(_PASSES * sum(counts) // classifier.BATCH, 20)
     data = classifier.joined([classifier.certain(samples, kinds), decisions])
