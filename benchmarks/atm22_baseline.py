@@ -1,6 +1,7 @@
-"""The peer: the ATM'22 organisers' baseline network, as published. Prints the seconds in the network alone."""
+"""The peer: the ATM'22 organisers' baseline network, as published. Prints its seconds alone, on the device named."""
 
 import json
+import sys
 import time
 from itertools import product
 
@@ -36,8 +37,8 @@ def forward(weights: dict[str, torch.Tensor], features: torch.Tensor) -> torch.T
 
 
 @torch.inference_mode()
-def main() -> None:
-    weights = torch.load(DATA / "atm22-baseline.pth", weights_only=True, map_location="cpu")
+def main(device: str) -> None:
+    weights = torch.load(DATA / "atm22-baseline.pth", weights_only=True, map_location=device)
     image = torch.from_numpy((load_scan(DICOM_SCAN).oriented(LPS).array.clip(-1000, 400) + 1000) / np.float32(1400))
     bell = torch.exp(-0.5 * ((torch.arange(WINDOW) - (WINDOW - 1) / 2) / SIGMA) ** 2)
     blend = bell[:, None, None] * bell[:, None] * bell
@@ -46,7 +47,7 @@ def main() -> None:
     for corner in corners:
         box = tuple(slice(start, start + WINDOW) for start in corner)
         started = time.perf_counter()
-        probability = forward(weights, image[box][None, None])[0, 1]
+        probability = forward(weights, image[box][None, None].to(device))[0, 1].cpu()
         seconds += time.perf_counter() - started
         votes[box] += (probability - 0.5) * blend
 
@@ -58,4 +59,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

@@ -20,11 +20,11 @@ def report(name: str, *arguments: object) -> tuple[float, str]:
     return median(seconds), runs[0].output
 
 
-def main(with_peer: bool) -> None:
+def main(device: str, with_peer: bool) -> None:
     print("| command | median s | range | peak GB |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as temporary, scan_path(DICOM_SCAN) as scan:
         case = Path(temporary) / "case"
-        ours, _ = report("`run`, DICOM", "run", scan, "--device", "cpu", "-o", case, "--progress", "none")
+        ours, _ = report("`run`, DICOM", "run", scan, "--device", device, "-o", case, "--progress", "none")
         steps = json.loads((case / "case.json").read_bytes())["provenance"]["seconds"]
     notes = [f"Steps of the last run: {steps}"]
 
@@ -34,7 +34,7 @@ def main(with_peer: bool) -> None:
         error = max(abs(json.loads(output)[metric] - value) for metric, value in pair["scores"].items())
         notes.append(f"{name}: scores within {error:.5f}, {pair['cpu_seconds'] / seconds:.0f}x the recorded speed")
     if with_peer:
-        peer = json.loads(time_module("benchmarks.atm22_baseline").output)
+        peer = json.loads(time_module("benchmarks.atm22_baseline", device).output)
         notes.append(f"ATM'22 baseline, network alone: {peer}. `repair run` is {peer['seconds'] / ours:.1f}x as fast.")
     print("", *notes, sep="\n")
 
@@ -42,4 +42,6 @@ def main(with_peer: bool) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--no-peer", action="store_true", help="skip the baseline, which takes minutes")
-    main(not parser.parse_args().no_peer)
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda", "mps"])
+    arguments = parser.parse_args()
+    main(arguments.device, not arguments.no_peer)

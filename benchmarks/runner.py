@@ -1,12 +1,14 @@
 """The runner against nnUNetPredictor, at the same step and mirroring. On a GPU, pass `--device cuda`.
 
-Both are timed from a CT in memory to a mask, loading the model included; ours also finds the lungs.
+Both are timed in a new process, from a CT in memory to a mask, with loading the model; ours also finds the lungs.
 """
 
 import argparse
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import torch
 from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
@@ -48,6 +50,12 @@ def compare(folder: Path, name: str, device: str, step: float, mirror: bool) -> 
     return f"{name} | {step} | {times} | {dice:.4f} |"
 
 
+def print_row(title: str, *arguments: Any) -> None:
+    """In a process of its own, so that ours pays for starting a GPU as often as the peer does."""
+    with ProcessPoolExecutor(max_tasks_per_child=1) as pool:
+        print(f"| {title} |", pool.submit(compare, *arguments).result(), flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda", "mps"])
@@ -58,8 +66,8 @@ if __name__ == "__main__":
     if arguments.only != "paper":
         usual = default_step(load_model(BUILT_IN_FOLDER))
         for scan in SET_ASIDE_SCANS:
-            print("| built-in |", compare(BUILT_IN_FOLDER, scan, arguments.device, usual, arguments.mirror), flush=True)
+            print_row("built-in", BUILT_IN_FOLDER, scan, arguments.device, usual, arguments.mirror)
     if arguments.only != "builtin":
         with tempfile.TemporaryDirectory() as paper:
             write_paper_sized_model(Path(paper))
-            print("| paper's size |", compare(Path(paper), SET_ASIDE_SCANS[0], arguments.device, 0.5, arguments.mirror))
+            print_row("paper's size", Path(paper), SET_ASIDE_SCANS[0], arguments.device, 0.5, arguments.mirror)
