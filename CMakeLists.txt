@@ -135,10 +135,12 @@ set(LIBRARY_SCRIPTS
   repair/segment/checkpoint.py
   repair/segment/grid.py
   repair/segment/hardware.py
+  repair/segment/lanes.py
   repair/segment/model.py
   repair/segment/resample.py
   repair/segment/runner.py
   repair/segment/windows.py
+  repair/segment/winograd.py
   repair/tables.py
   repair/terminology.py
   repair/topology/__init__.py

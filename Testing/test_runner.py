@@ -16,10 +16,11 @@ from repair.imaging.volume import RAS, Volume
 from repair.imaging.voxels import Voxels
 from repair.segment.catalog import BUILT_IN_FOLDER
 from repair.segment.grid import Grid
-from repair.segment.hardware import Hardware, choose_hardware, within_memory
+from repair.segment.hardware import Hardware, choose_hardware, tuned, within_memory
 from repair.segment.model import load_model
 from repair.segment.resample import axis_orders, resample
 from repair.segment.runner import segment
+from repair.segment.winograd import Winograd
 from training.model_folder import architecture, write_model_folder
 
 EXACT = Hardware(torch.device("cpu"), torch.float32)
@@ -38,14 +39,17 @@ def edit_checkpoint(folder, **entries):
         torch.save(torch.load(path) | entries, path)
 
 
+def with_residuals(design):
+    design["arch_kwargs"]["n_blocks_per_stage"] = design["arch_kwargs"].pop("n_conv_per_stage")
+    return design | {"network_class_name": design["network_class_name"].replace("PlainConv", "ResidualEncoder")}
+
+
 def random_model(
     folder, labels=BINARY, folds=1, patch=(32, 40, 32), residual=False, plans=None, regions=None, **settings
 ):
     design = architecture([4, 8, 8], "torch.nn.InstanceNorm3d")
+    design = with_residuals(design) if residual else design
     arguments = design["arch_kwargs"]
-    if residual:
-        design["network_class_name"] = design["network_class_name"].replace("PlainConv", "ResidualEncoder")
-        arguments["n_blocks_per_stage"] = arguments.pop("n_conv_per_stage")
     if len(patch) == 2:
         arguments.update(conv_op="torch.nn.Conv2d", norm_op="torch.nn.InstanceNorm2d", kernel_sizes=[[3, 3]] * 3)
         arguments.update(strides=[[1, 1], [2, 2], [2, 2]])
@@ -139,6 +143,27 @@ def test_reduced_precision_changes_little(hilum, tmp_path):
         for dtype in (torch.float32, torch.bfloat16)
     )
     assert dice(exact, reduced) > 0.98
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_winograds_convolution_is_torchs_for_any_shape_and_number_of_threads(seed, monkeypatch):
+    rng, _ = np.random.default_rng(seed), torch.manual_seed(seed)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1 + seed % 5)
+    conv = torch.nn.Conv3d(*(16 * rng.integers(1, 4, 2)).tolist(), 3, padding=1, bias=seed % 2).requires_grad_(False)
+    features, slope = torch.randn(1, conv.in_channels, *rng.integers(1, 19, 3)), rng.choice([0, 0.01, 1])
+    expected = torch.nn.functional.leaky_relu(conv(features), slope)
+    assert torch.allclose(Winograd(conv, slope)(features), expected, atol=3e-4)
+
+
+@pytest.mark.parametrize("norm", ["torch.nn.InstanceNorm3d", "torch.nn.BatchNorm3d"])
+@pytest.mark.parametrize("residual", [False, True])
+def test_a_tuned_network_computes_what_the_plain_one_does(norm, residual):
+    design, _ = architecture([16, 32, 40], norm), torch.manual_seed(0)
+    design = with_residuals(design) if residual else design
+    network = get_network_from_plans(*design.values(), 1, 2, deep_supervision=False).eval().requires_grad_(False)
+    fast, window = tuned(network, 3, EXACT), torch.randn(1, 1, 12, 20, 28)
+    assert any(isinstance(layer, Winograd) for layer in fast.modules())
+    assert (fast(window) - network(window)).abs().max() < 1e-3 * network(window).std()
 
 
 def test_the_built_in_model_is_small_and_stock_nnunet_gives_its_result_in_the_region(phantom, chest):

@@ -4,7 +4,6 @@ import copy
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import torch
 from dynamic_network_architectures.building_blocks.simple_conv_blocks import ConvDropoutNormReLU
@@ -12,8 +11,7 @@ from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from repair.errors import InputError
-
-Result = TypeVar("Result")
+from repair.segment import winograd
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ def choose_hardware(device: str = "auto") -> Hardware:
     return Hardware(torch.device(device), torch.float16 if device == "cuda" else torch.float32)
 
 
-def within_memory(job: Callable[[Hardware], Result], hardware: Hardware) -> tuple[Result, Hardware, list[str]]:
+def within_memory[Result](job: Callable[[Hardware], Result], hardware: Hardware) -> tuple[Result, Hardware, list[str]]:
     """Run `job`, and again in a smaller form if a GPU runs out of memory. Also gives that form, and a warning."""
     warnings: list[str] = []
     while True:
@@ -84,9 +82,22 @@ def tuned(network: nn.Module, dimensions: int, hardware: Hardware) -> nn.Module:
             layers[:2] = [fuse_conv_bn_eval(layers[0], layers[1])]
         if hardware.device.type == "cpu":
             layers = [_as_group_norm(layer) for layer in layers]
+            layers = _in_float32(*layers) if hardware.dtype == torch.float32 else layers
         block.all_modules = nn.Sequential(*layers)
     network.to(hardware.device, hardware.dtype)
     return network.to(memory_format=hardware.layout(dimensions))
+
+
+def _in_float32(conv: nn.Conv2d | nn.Conv3d, *rest: nn.Module) -> list[nn.Module]:
+    if winograd.suits(conv):
+        if len(rest) == 1 and isinstance(rest[0], nn.LeakyReLU):
+            return [winograd.Winograd(conv, rest[0].negative_slope)]
+        return [winograd.Winograd(conv, 1), *rest]
+    if torch.backends.mkldnn.is_available():  # torch would take a window of one channel for too small to be worth it
+        conv.forward = lambda inputs: torch.mkldnn_convolution(
+            inputs, conv.weight, conv.bias, conv.padding, conv.stride, conv.dilation, conv.groups
+        )
+    return [conv, *rest]
 
 
 def _as_group_norm(layer: nn.Module) -> nn.Module:
