@@ -16,7 +16,7 @@ from packaging.requirements import Requirement
 from repair.errors import InputError
 from RepAirLib import settings
 from RepAirLib.background import EXPECTED, Failed, explain
-from RepAirLib.worker import ROOT, Event, Worker
+from RepAirLib.worker import LAST_LINES, ROOT, Event, Worker
 
 OTHER_PYTHON = "Or name another Python that has the engine, under Engine."
 # Only DICOM SEG needs these. Slicer 5.12 bundles them, and 5.10 depends on a pydicom that highdicom refuses.
@@ -90,7 +90,7 @@ def _installTorch(requirement: Requirement, constraints: Path) -> None:
         with _constrained(constraints), contextlib.redirect_stdout(output):
             PyTorchUtils.PyTorchUtilsLogic().installTorch(torchVersionRequirement=str(requirement.specifier))
     except (subprocess.CalledProcessError, ImportError, RuntimeError) as error:
-        cause = "\n".join(output.getvalue().splitlines()[-8:]) or error
+        cause = "\n".join(output.getvalue().splitlines()[-LAST_LINES:]) or error
         raise InputError(f"PyTorch could not be installed:\n{cause}\n{OTHER_PYTHON}") from error
 
 

@@ -17,6 +17,7 @@ import qt
 from RepAirLib.background import Failed, explain
 
 ROOT = Path(__file__).parents[1]
+LAST_LINES = 16  # of a failure's output: pip follows the cause with a dozen lines of advice
 _KILLED_UNDER_A_SHELL = 137
 _LAUNCHERS_WORD = "exit abnormally"  # Slicer's launcher says this of a child that was killed, and exits with 1
 Event = dict[str, Any]
@@ -60,7 +61,7 @@ class Worker:
         self.stop()
         self._done, self._failed, self._progress = done, failed, progress
         self._unfinished, self._result = b"", Event()
-        self._lastLines: deque[str] = deque(maxlen=12)
+        self._lastLines: deque[str] = deque(maxlen=LAST_LINES)
         try:
             self._process = subprocess.Popen(
                 [python.program, "-m", *arguments],
