@@ -88,22 +88,3 @@ def full_disk():
 def stored_case(tmp_path):
     """A phantom case as the first release wrote it: three airway links with runners-up, and an accepted plug."""
     return shutil.copytree(Path(__file__).parent / "stored" / "case-1", tmp_path / "stored")
-
-
-@pytest.fixture(scope="session")
-def application(tmp_path_factory):
-    if not shutil.which("Xvfb"):
-        pytest.skip("the Slicer modules are tested under Xvfb, which .ci/run installs")
-    from host.user import User
-
-    return User(tmp_path_factory.mktemp("slicer"))
-
-
-@pytest.fixture
-def user(application, tmp_path):
-    """At an empty scene. An exception in a slot or an observer, or a word from VTK, fails the test."""
-    application.notice_exceptions()
-    application.keep_cases_in(tmp_path / "cases")
-    yield application
-    application.reset()
-    assert application.take_problems() == []

@@ -4,16 +4,14 @@ import json
 import gudhi
 import numpy as np
 import pytest
-import slicer
 from scipy import ndimage
 
 from repair import pipeline
 from repair.analysis.job import AnalysisOptions
 from repair.case import ANALYSIS, read_analysis, read_case
 from repair.cli import main
-from repair.imaging.files import read_labels, read_mask, write_volume
+from repair.imaging.files import read_mask, write_volume
 from repair.imaging.volume import RAS
-from repair.tree.anatomy import LABELS
 
 
 def load(folder, name):
@@ -143,15 +141,3 @@ def test_mistakes_are_named(files, case_folder, phantom, tmp_path, refusal):
     write_volume(blob, tmp_path / "blob.nii.gz")
     assert "no airway tree" in refusal("analyze", tmp_path / "blob.nii.gz", "-o", tmp_path / "other")
     assert not list(tmp_path.glob("other")) + list(tmp_path.glob(".*"))
-
-
-def test_slicer_loads_the_segments_with_names_and_terms_on_the_mask(user, files, phantom):
-    path = files / "case" / "segments.seg.nrrd"
-    stored, node = read_labels(path), slicer.modules.segmentations.logic().LoadSegmentationFromFile(str(path))
-    assert np.array_equal(stored.array > 0, read_mask(files / "case" / "airways.nii.gz").array)
-    volume = slicer.util.addVolumeFromArray(phantom.ct.array, phantom.ct.affine)
-    assert set(node.GetSegmentation().GetSegmentIDs()) == set(read_analysis(files / "case").labelling.bronchi)
-    for name, term in (("LMB", "Left main bronchus"), ("R1", "Right")):
-        assert term in node.GetSegmentation().GetSegment(name).GetTerminology()
-        shown = slicer.util.arrayFromSegmentBinaryLabelmap(node, name, volume) > 0
-        assert np.array_equal(shown, stored.array == LABELS.index(name) + 1)

@@ -4,33 +4,14 @@ import highdicom
 import numpy as np
 import pydicom
 import pytest
-from scipy.spatial import KDTree
 
 from benchmarks.storage import STORAGE, write_dicom
 from benchmarks.variants import tilted
+from dicom_seg import assert_same_voxels, seg_points
 from repair import pipeline
 from repair.case import ANALYSIS, read_case
 from repair.cli import main
 from repair.export.job import export
-from repair.imaging.volume import LPS
-from repair.imaging.voxels import Voxels
-
-
-def seg_points(path):
-    """Each set pixel in RAS, from the file's own geometry alone."""
-    seg = pydicom.dcmread(path)
-    shared = seg.SharedFunctionalGroupsSequence[0]
-    across, down = np.reshape(shared.PlaneOrientationSequence[0].ImageOrientationPatient, (2, 3))
-    steps = np.array([down, across]) * np.array(shared.PixelMeasuresSequence[0].PixelSpacing)[:, None]
-    origins = [group.PlanePositionSequence[0].ImagePositionPatient for group in seg.PerFrameFunctionalGroupsSequence]
-    pixels = np.argwhere(seg.pixel_array)
-    return (np.array(origins, float)[pixels[:, 0]] + pixels[:, 1:] @ steps) @ LPS
-
-
-def assert_same_voxels(points, mask):
-    own = Voxels.of(mask).points
-    assert len(points) == len(own)
-    assert KDTree(points).query(own)[0].max() < 0.01
 
 
 @pytest.mark.parametrize("way", ["DICOM from a PACS", "DICOM, prone and feet first", "DICOM, multi-frame"])
@@ -69,43 +50,3 @@ def test_a_decision_made_since_the_analysis_is_exported(case_folder, tmp_path):
     export(case_folder, tmp_path / "after")
     before, after = ((tmp_path / name / "airways.stl").stat().st_size for name in ("before", "after"))
     assert after < 0.8 * before
-
-
-def test_the_models_and_the_markups_land_on_the_airways_in_slicer(user, files, tmp_path):
-    import slicer
-
-    export(files / "case", tmp_path)
-    case = read_case(files / "case")
-    lumen, tree = KDTree(Voxels.of(case.airways).points), case.analysis.tree
-    surface, centreline = (
-        slicer.modules.models.logic().AddModel(str(tmp_path / name)) for name in ("airways.stl", "centerline.vtp")
-    )
-    assert lumen.query(slicer.util.arrayFromModelPoints(surface))[0].max() < 1.5
-    assert np.allclose(slicer.util.arrayFromModelPoints(centreline), tree.points)
-    assert np.allclose(slicer.util.arrayFromModelPointData(centreline, "Radius"), tree.radii)
-    assert centreline.GetPolyData().GetNumberOfLines() == len(tree.starts)
-
-    slicer.modules.markups.logic().LoadMarkups(str(tmp_path / "centerline.mrk.json"))
-    curves = slicer.util.getNodesByClass("vtkMRMLMarkupsCurveNode")
-    assert len(curves) == len(tree.starts)
-    assert (
-        KDTree(tree.points).query(np.concatenate(list(map(slicer.util.arrayFromMarkupsControlPoints, curves))))[0].max()
-        < 1e-3
-    )
-    assert any(curve.GetName().startswith("LMB") and curve.GetNthControlPointPosition(5)[0] < 0 for curve in curves)
-
-
-def test_the_panel_exports_a_dicom_seg_of_the_case_as_reviewed(user, phantom, stored_case, tmp_path):
-    import slicer
-
-    slicer.util.addVolumeFromArray(phantom.ct.array, phantom.ct.affine, "CT")
-    panel = user.select_module("RepAirSegment")
-    write_dicom(phantom.ct, tmp_path / "ct")
-    user.answers.append(stored_case)
-    user.click(panel.open)
-    user.wait(lambda: panel.case)
-    user.answers += [tmp_path / "ct", tmp_path / "out"]
-    user.click(panel.exportDicom)
-    user.wait(lambda: not panel.exporter.worker.pid)
-    assert "airways.dcm" in panel.message.label.text
-    assert_same_voxels(seg_points(tmp_path / "out" / "airways.dcm"), read_case(stored_case).airways)

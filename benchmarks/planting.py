@@ -42,7 +42,7 @@ def plant(
     for point in rng.permutation(len(tree.points)).tolist():
         if any(np.linalg.norm(site.beyond - tree.points[point]) < APART_MM + 2 * site.radius for site in sites):
             continue
-        kind = rng.choice(["open", "plug", "decoy"], p=[0.38, 0.37, 0.25])
+        kind = str(rng.choice(["open", "plug", "decoy"], p=[0.38, 0.37, 0.25]))
         if kind == "decoy":
             axis = _decoy_axis(tree, point, rng)
             in_parenchyma = chest.lungs.at(axis).all() and ct.interpolated(axis, 0).max() < -700

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +28,6 @@ from repair.results import SUMMARY_FILES, Analysis, Summary, parse_analysis, par
 from repair.tree.corrections import Correction
 from repair.tree.ct_measures import CtMeasures
 
-Parsed = TypeVar("Parsed")
 FORMAT = 1
 MAX_LINK_RADIUS_MM = 25
 OPTIONAL = ("edits.json", "corrections.json", "ct.json", "boundary.npz")
@@ -105,7 +104,9 @@ def read_summary(folder: Path) -> Summary | None:
     return _parsed(parse_summary, folder, SUMMARY_FILES)
 
 
-def _parsed(parse: Callable[[Mapping[str, bytes]], Parsed], folder: Path, names: Iterable[str]) -> Parsed | None:
+def _parsed[Parsed](
+    parse: Callable[[Mapping[str, bytes]], Parsed], folder: Path, names: Iterable[str]
+) -> Parsed | None:
     finish_update(folder)
     collecting = gc.isenabled()
     gc.disable()  # JSON makes a list of every point and bar, and searching those for cycles takes most of the time

@@ -36,7 +36,7 @@ _NEARBY = np.argwhere(np.linalg.norm((np.indices((7, 5, 5)).T - [3, 2, 2]) / [1.
 
 def draw_patch(subject: Subject, side: int, rng: np.random.Generator) -> np.ndarray:
     """(4, side, side, side): the CT normalised as the plans say, lumen, that label's weight, and thin centreline."""
-    kind = rng.choice(list(SHARES), p=list(SHARES.values()))
+    kind = str(rng.choice(list(SHARES), p=list(SHARES.values())))
     centres = subject.centres[kind if len(subject.centres[kind]) else "lung"]
     shrink = rng.uniform(1.1, 1.9) if rng.random() < {"trunk": 0.3, "other air": 0}.get(kind, 0.6) else 1
     matrix = shrink * _turn(kind, subject.slice_mm, shrink, rng)

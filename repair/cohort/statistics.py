@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, product
-from typing import TypeVar
 
 import numpy as np
 from scipy import stats
@@ -46,9 +45,6 @@ class Correlation:
     r: float
     p: float
     corrected_p: float = 1
-
-
-Result = TypeVar("Result", GroupTest, Correlation)
 
 
 def groups_of(members: Sequence[Member]) -> list[str]:
@@ -100,6 +96,6 @@ def correlations(samples: Samples, columns: Sequence[str]) -> list[Correlation]:
     return _corrected(found)
 
 
-def _corrected(results: list[Result]) -> list[Result]:
+def _corrected[Result: (GroupTest, Correlation)](results: list[Result]) -> list[Result]:
     corrected = stats.false_discovery_control([result.p for result in results]) if results else []
     return [replace(result, corrected_p=float(p)) for result, p in zip(results, corrected, strict=True)]

@@ -16,6 +16,7 @@ from repair.imaging.volume import Volume
 from training.data import DATA, DICOM_SCAN, scan_path
 
 MAIN_BRONCHUS, PLUG = 0, 2
+STORED = Path(__file__).parents[1] / "stored"
 
 
 def review(user):
@@ -296,7 +297,7 @@ def test_decisions_made_after_the_scene_was_saved_come_back_with_it(user, panel,
 
 
 def test_a_scene_of_the_first_format_opens_whole(user, phantom):
-    user.load_scene(Path(__file__).parent / "stored" / "scene-1.mrb")
+    user.load_scene(STORED / "scene-1.mrb")
     panel = review(user)
     assert decisions(panel.case.review.links) == {0: "rejected", 1: "accepted", 2: "accepted"}
     assert len(panel.case.review.assembler.edits.erased) > 100
@@ -381,7 +382,7 @@ def test_deleting_the_ct_takes_the_case_out_of_the_scene_but_not_off_the_disk(us
 def test_the_worklist_steps_through_a_batchs_unreviewed_cases_and_loses_nothing(user, files, tmp_path, full_disk):
     batch, scans = tmp_path / "batch", {name: str(files / "ct.nii") for name in ("a", "b", "c <i>", "d", "e")}
     for name in scans:
-        shutil.copytree(Path(__file__).parent / "stored" / "case-1" if name == "b" else files / "case", batch / name)
+        shutil.copytree(STORED / "case-1" if name == "b" else files / "case", batch / name)
     manifest = Manifest({}, scans | {"d": str(tmp_path / "gone.nii"), "failed": "failed.nii"})
     (batch / "batch.json").write_text(manifest.encode())
     panel = user.select_module("GapReview")

@@ -19,7 +19,7 @@ from skimage.color import rgb2lab
 from repair.tree.anatomy import rgb
 from RepAirLib import colours
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 MODULES = re.findall(r"add_subdirectory\((\w+)\)", (ROOT / "CMakeLists.txt").read_text())
 
 

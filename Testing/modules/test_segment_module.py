@@ -15,7 +15,7 @@ from vtk.util.numpy_support import numpy_to_vtk
 
 from repair.case import read_case
 
-REPOSITORY = Path(__file__).parents[1]
+REPOSITORY = Path(__file__).parents[2]
 
 
 @pytest.fixture
