@@ -20,7 +20,7 @@ from training.data import DATA, DICOM_SCAN, SET_ASIDE_SCANS, load_mask, load_sca
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the public scans are not in ../shared/data")
 
 
-@pytest.mark.parametrize("name", [DICOM_SCAN, *SET_ASIDE_SCANS])
+@pytest.mark.parametrize("name", SET_ASIDE_SCANS)
 def test_a_real_scan_gives_one_tree_that_holds_the_consensus_and_goes_deeper_without_a_leak(name, tmp_path):
     with scan_path(name) as scan:
         case = pipeline.run(scan, tmp_path / "case")

@@ -178,6 +178,15 @@ class User(Application):
         node.CreateDefaultDisplayNodes()
         return node
 
+    def add_segmentation(self, mask, volume_node):
+        node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", "Other tool")
+        node.SetReferenceImageGeometryParameterFromVolumeNode(volume_node)
+        node.CreateDefaultDisplayNodes()
+        for label, array in {"Lungs": np.roll(mask.array, 9, 1) & ~mask.array, "Airways": mask.array}.items():
+            segment = node.GetSegmentation().AddEmptySegment(label, label)
+            slicer.util.updateSegmentBinaryLabelmapFromArray(array.astype(np.uint8), node, segment, volume_node)
+        return node
+
     def save_scene(self, path):
         assert slicer.mrmlScene.WriteToMRB(str(path))
 

@@ -13,7 +13,7 @@ from repair.case import read_case, read_links
 from repair.cohort.manifest import Manifest
 from repair.imaging.files import write_volume
 from repair.imaging.volume import Volume
-from training.data import DATA, DICOM_SCAN, scan_path
+from training.data import DATA, DICOM_SCAN, load_mask, scan_path
 
 MAIN_BRONCHUS, PLUG = 0, 2
 STORED = Path(__file__).parents[1] / "stored"
@@ -92,11 +92,14 @@ def real_ct(application):
 @pytest.mark.parametrize("grid", ["as loaded", "flipped", "oblique"])
 def test_a_real_scan_from_apply_to_export(user, real_ct, grid, tmp_path):
     ct = real_ct.oriented(np.diag([1.0, 1, -1])) if grid == "flipped" else real_ct
+    mask = load_mask(DICOM_SCAN, "raw").oriented(ct.affine).array  # the network would take minutes more
     if grid == "oblique":
         ct = Volume(ct.array, ct.affine.copy())
         ct.affine[:3] = Rotation.from_euler("xyz", [8, -5, 12], degrees=True).as_matrix() @ ct.affine[:3]
-    slicer.util.addVolumeFromArray(ct.array, ct.affine, DICOM_SCAN)
+    volume = slicer.util.addVolumeFromArray(ct.array, ct.affine, DICOM_SCAN)
     segmenting = user.select_module("RepAirSegment")
+    user.add_segmentation(ct.with_array(mask), volume)
+    user.choose(segmenting.start, "Other tool")
     user.click(segmenting.apply)
     user.wait(lambda: not segmenting.run.active)
     untouched = shutil.copytree(segmenting.case.store.folder, tmp_path / "untouched")

@@ -41,18 +41,8 @@ def launcher(user, panel, tmp_path):
     return use
 
 
-def add_segmentation(mask, volume_node, name="Airways"):
-    node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", "Other tool")
-    node.SetReferenceImageGeometryParameterFromVolumeNode(volume_node)
-    node.CreateDefaultDisplayNodes()
-    for label, array in {"Lungs": np.roll(mask.array, 9, 1) & ~mask.array, name: mask.array}.items():
-        segment = node.GetSegmentation().AddEmptySegment(label, label)
-        slicer.util.updateSegmentBinaryLabelmapFromArray(array.astype(np.uint8), node, segment, volume_node)
-    return node
-
-
 def repair_existing(user, panel, mask):
-    add_segmentation(mask, panel.volume.currentNode())
+    user.add_segmentation(mask, panel.volume.currentNode())
     user.choose(panel.start, "Other tool")
     apply(user, panel)
 
@@ -97,7 +87,7 @@ def test_the_sample_gives_a_segmentation_with_terminology_a_surface_and_a_summar
 
 
 def test_an_existing_segmentation_is_repaired_where_its_transform_puts_it(user, panel, phantom, cut):
-    volume, source = panel.volume.currentNode(), add_segmentation(cut((2, 0.3, 0.8)), panel.volume.currentNode())
+    volume, source = panel.volume.currentNode(), user.add_segmentation(cut((2, 0.3, 0.8)), panel.volume.currentNode())
     matrix = np.eye(4)
     matrix[:3] = np.column_stack([Rotation.from_euler("xz", [20, 90], degrees=True).as_matrix(), [30, -5, 12]])
     for node in (volume, source):
@@ -133,7 +123,7 @@ def test_a_tilted_gantry_is_measured_where_its_slices_lie(user, phantom, cut):
     shifts = np.outer(np.arange(phantom.ct.shape[0]), [0, 0.2, 0])
     panel = under_acquisition_transform(user, phantom.ct, shifts)
     volume, square = panel.volume.currentNode(), slicer.util.addVolumeFromArray(phantom.ct.array, phantom.ct.affine)
-    add_segmentation(cut((2, 0.3, 0.8)), square).SetAndObserveTransformNodeID(volume.GetTransformNodeID())
+    user.add_segmentation(cut((2, 0.3, 0.8)), square).SetAndObserveTransformNodeID(volume.GetTransformNodeID())
     user.choose(panel.start, "Other tool")
     apply(user, panel)
     assert panel.case, panel.message.label.text
@@ -220,7 +210,7 @@ def test_after_a_cancel_and_a_full_disk_at_either_stage_the_module_still_works(
 ):
     user.click(panel.apply)
     user.click(panel.cancel)
-    add_segmentation(cut((2, 0.3, 0.8)), panel.volume.currentNode())
+    user.add_segmentation(cut((2, 0.3, 0.8)), panel.volume.currentNode())
     user.choose(panel.start, "Other tool")
     with full_disk(1_000_000):
         apply(user, panel)
