@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from nnunetv2.preprocessing.resampling.default_resampling import resample_data_or_seg_to_shape
+from nnunetv2.training.nnUNetTrainer.variants.network_architecture.nnUNetTrainerBN import nnUNetTrainerBN
 from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
 
 from benchmarks.stock_nnunet import predict
@@ -114,13 +115,16 @@ def test_resampling_equals_nnunets(spacing):
     ids=["plain", "folds mirrored", "residual", "patch over scan", "transposed", "z-score", "2d", "labels", "regions"],
 )
 def test_the_runner_agrees_with_stock_nnunet(hilum, tmp_path, options, mirror):
-    folder = random_model(tmp_path, **options)
-    theirs = predict(folder, hilum, "cpu", 0.5, mirror).array == 1
+    folder, step = random_model(tmp_path, **options), 0.9 if mirror else 0.5
+    theirs = predict(folder, hilum, "cpu", step, mirror).array == 1
     assert 0.005 < theirs.mean() < 0.995
-    assert dice(segment(hilum, everywhere(hilum), load_model(folder), EXACT, 0.5, mirror).mask.array, theirs) > 0.997
+    assert dice(segment(hilum, everywhere(hilum), load_model(folder), EXACT, step, mirror).mask.array, theirs) > 0.997
 
 
-def test_the_batch_norm_of_nnunets_own_trainer_for_it_is_honoured(hilum, tmp_path):
+def test_the_batch_norm_of_nnunets_own_trainer_for_it_is_honoured(hilum, tmp_path, monkeypatch):
+    # nnU-Net's search for the class imports timm, whose pinned version fails with torch 2.16.
+    search = "nnunetv2.inference.predict_from_raw_data.recursive_find_trainer_class_by_name"
+    monkeypatch.setattr(search, lambda name: nnUNetTrainerBN)
     design = architecture([4, 8, 8], "torch.nn.BatchNorm3d")
     torch.manual_seed(0)
     network = get_network_from_plans(*design.values(), 1, 2, deep_supervision=False)
