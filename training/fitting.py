@@ -7,6 +7,8 @@ from dynamic_network_architectures.building_blocks.simple_conv_blocks import Con
 from torch import nn
 from torch.nn import functional
 
+from repair.segment.hardware import choose_hardware
+
 
 def loss_of(logits: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
     """Cross-entropy, Dice, and recall of the thin centreline, which the first two would give up for a few voxels."""
@@ -41,7 +43,8 @@ class Fitter:
 
     def step(self, batch: torch.Tensor, rate: float) -> torch.Tensor:
         """Learn from one batch of `draw_patch`, and give its loss."""
-        with torch.autocast(batch.device.type, torch.bfloat16):
+        half = choose_hardware(batch.device.type).dtype != torch.float32
+        with torch.autocast(batch.device.type, torch.bfloat16, enabled=half):
             logits = self.network(batch[:, :1].contiguous(memory_format=torch.channels_last_3d))
         loss = loss_of(logits, batch)
         self.network.zero_grad()
