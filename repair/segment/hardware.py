@@ -90,7 +90,7 @@ def tuned(network: nn.Module, dimensions: int, hardware: Hardware) -> nn.Module:
 
 def _in_float32(conv: nn.Conv2d | nn.Conv3d, *rest: nn.Module) -> list[nn.Module]:
     if winograd.suits(conv):
-        if len(rest) == 1 and isinstance(rest[0], nn.LeakyReLU):
+        if len(rest) == 1 and isinstance(rest[0], nn.LeakyReLU) and rest[0].negative_slope <= 1:
             return [winograd.Winograd(conv, rest[0].negative_slope)]
         return [winograd.Winograd(conv, 1), *rest]
     if torch.backends.mkldnn.is_available():  # torch would take a window of one channel for too small to be worth it

@@ -29,7 +29,7 @@ def suits(layer: nn.Module) -> TypeGuard[nn.Conv3d]:
 
 
 class Winograd(nn.Module):
-    """A padded convolution that `suits`, and then a leaky ReLU of this `slope`, for a batch of one."""
+    """A padded convolution that `suits`, and then a leaky ReLU of a `slope` up to 1, for a batch of one."""
 
     def __init__(self, conv: nn.Conv3d, slope: float) -> None:
         super().__init__()
@@ -42,8 +42,9 @@ class Winograd(nn.Module):
         (inputs,) = features.movedim(1, -1).contiguous().numpy()
         outputs, threads = torch.empty((*inputs.shape[:3], len(self._bias))), torch.get_num_threads()
         arguments = inputs, self._weights, self._bias, self._slope, outputs.numpy()
+        parts = 4 * threads  # more than threads, since cores differ in speed
         with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(lambda part: _convolve(*arguments, part, threads), range(threads)))
+            list(pool.map(lambda part: _convolve(*arguments, part, parts), range(parts)))
         return outputs[None].movedim(-1, 1)
 
 
