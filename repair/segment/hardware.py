@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from dynamic_network_architectures.building_blocks.simple_conv_blocks import ConvDropoutNormReLU
@@ -88,16 +89,24 @@ def tuned(network: nn.Module, dimensions: int, hardware: Hardware) -> nn.Module:
     return network.to(memory_format=hardware.layout(dimensions))
 
 
-def _in_float32(conv: nn.Conv2d | nn.Conv3d, *rest: nn.Module) -> list[nn.Module]:
+def _in_float32(conv: nn.Module, *rest: nn.Module) -> list[nn.Module]:
     if winograd.suits(conv):
         if len(rest) == 1 and isinstance(rest[0], nn.LeakyReLU) and rest[0].negative_slope <= 1:
             return [winograd.Winograd(conv, rest[0].negative_slope)]
         return [winograd.Winograd(conv, 1), *rest]
-    if torch.backends.mkldnn.is_available():  # torch would take a window of one channel for too small to be worth it
-        conv.forward = lambda inputs: torch.mkldnn_convolution(
-            inputs, conv.weight, conv.bias, conv.padding, conv.stride, conv.dilation, conv.groups
-        )
-    return [conv, *rest]
+    return [_ThroughOneDnn(conv) if torch.backends.mkldnn.is_available() else conv, *rest]
+
+
+class _ThroughOneDnn(nn.Module):
+    """torch would take a window of one channel for too small to be worth oneDNN, and be three times as slow."""
+
+    def __init__(self, conv: nn.Module) -> None:
+        super().__init__()
+        self.conv: Any = conv
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        conv = self.conv
+        return torch.mkldnn_convolution(inputs, conv.weight, conv.bias, conv.padding, conv.stride, conv.dilation, 1)
 
 
 def _as_group_norm(layer: nn.Module) -> nn.Module:
