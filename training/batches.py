@@ -30,7 +30,12 @@ def batches(subjects: list[Subject], steps: range, repeats: int, device: torch.d
     indices = range(steps.start * FRESH, steps.stop * FRESH)
     workers = (os.cpu_count() or 1) - 1
     loader = DataLoader(
-        _Patches(subjects), FRESH, sampler=indices, num_workers=workers, pin_memory=device.type == "cuda"
+        _Patches(subjects),
+        FRESH,
+        sampler=indices,
+        num_workers=workers,
+        multiprocessing_context="fork" if workers else None,  # otherwise each worker gets its own copy of the scans
+        pin_memory=device.type == "cuda",
     )
     earlier, rng = list[torch.Tensor](), np.random.default_rng(steps.start)
     for fresh in loader:
