@@ -34,6 +34,7 @@ class Fitter:
         for block in blocks:
             block.forward = partial(_folded, block)
         self._kernels = [block.conv.weight for block in blocks[1:]]
+        self._half = choose_hardware(self._kernels[0].device.type).dtype != torch.float32
         self._matrices = [_as_matrix(kernel.data) for kernel in self._kernels]
         others = [weights for weights in network.parameters() if weights not in set(self._kernels)]
         self.optimisers = [
@@ -43,8 +44,7 @@ class Fitter:
 
     def step(self, batch: torch.Tensor, rate: float) -> torch.Tensor:
         """Learn from one batch of `draw_patch`, and give its loss."""
-        half = choose_hardware(batch.device.type).dtype != torch.float32
-        with torch.autocast(batch.device.type, torch.bfloat16, enabled=half):
+        with torch.autocast(batch.device.type, torch.bfloat16, enabled=self._half):
             logits = self.network(batch[:, :1].contiguous(memory_format=torch.channels_last_3d))
         loss = loss_of(logits, batch)
         self.network.zero_grad()

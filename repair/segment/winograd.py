@@ -61,15 +61,14 @@ def _convolve(
     stop = count * (part + 1) // parts
     for first in range(count * part // parts, stop, _TILES):
         tiles = range(first, min(first + _TILES, stop))
-        for tile in tiles:
-            corner = tile // (high * wide) * 4, tile // wide % high * 4, tile % wide * 4
+        corners = [(tile // (high * wide) * 4, tile // wide % high * 4, tile % wide * 4) for tile in tiles]
+        for slot, corner in enumerate(corners):
             for channel in range(0, inputs.shape[3], WIDTH):
-                _spread_tile(inputs, corner, channel, cube, spread, tile - first)
+                _spread_tile(inputs, corner, channel, cube, spread, slot)
         _mix(spread, weights, mixed)
-        for tile in tiles:
-            corner = tile // (high * wide) * 4, tile // wide % high * 4, tile % wide * 4
+        for slot, corner in enumerate(corners):
             for channel in range(0, outputs.shape[3], WIDTH):
-                _gather_tile(mixed, tile - first, channel, cube, load(bias, channel), slope, outputs, corner)
+                _gather_tile(mixed, slot, channel, cube, load(bias, channel), slope, outputs, corner)
 
 
 @njit(forceinline=True)
