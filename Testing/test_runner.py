@@ -156,16 +156,17 @@ def test_winograds_convolution_is_torchs_for_any_shape_and_number_of_threads(see
     conv = torch.nn.Conv3d(*(16 * rng.integers(1, 4, 2)).tolist(), 3, padding=1, bias=seed % 2).requires_grad_(False)
     features, slope = torch.randn(1, conv.in_channels, *rng.integers(1, 19, 3)), rng.choice([0, 0.01, 1])
     expected = torch.nn.functional.leaky_relu(conv(features), slope)
-    assert torch.allclose(Winograd(conv, slope)(features), expected, atol=3e-4)
+    for given in (features, (features[:, :16], features[:, 16:])):
+        assert torch.allclose(Winograd(conv, slope)(given), expected, atol=3e-4)
 
 
 @pytest.mark.parametrize("norm", ["torch.nn.InstanceNorm3d", "torch.nn.BatchNorm3d"])
 @pytest.mark.parametrize("residual", [False, True])
 def test_a_tuned_network_computes_what_the_plain_one_does(norm, residual):
-    design, _ = architecture([16, 32, 40], norm), torch.manual_seed(0)
+    design, _ = architecture([16, 32, 40, 40], norm), torch.manual_seed(0)
     design = with_residuals(design) if residual else design
     network = get_network_from_plans(*design.values(), 1, 2, deep_supervision=False).eval().requires_grad_(False)
-    fast, window = tuned(network, 3, EXACT), torch.randn(1, 1, 12, 20, 28)
+    fast, window = tuned(network, 3, EXACT), torch.randn(1, 1, 16, 24, 40)
     assert any(isinstance(layer, Winograd) for layer in fast.modules())
     assert (fast(window) - network(window)).abs().max() < 1e-3 * network(window).std()
 

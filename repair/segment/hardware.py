@@ -8,11 +8,13 @@ from typing import Any
 
 import torch
 from dynamic_network_architectures.building_blocks.simple_conv_blocks import ConvDropoutNormReLU
+from dynamic_network_architectures.building_blocks.unet_decoder import UNetDecoder
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from repair.errors import InputError
 from repair.segment import winograd
+from repair.segment.lanes import WIDTH
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,8 @@ def tuned(network: nn.Module, dimensions: int, hardware: Hardware) -> nn.Module:
             layers = [_as_group_norm(layer) for layer in layers]
             layers = _in_float32(*layers) if hardware.dtype == torch.float32 else layers
         block.all_modules = nn.Sequential(*layers)
+    if hardware == Hardware(torch.device("cpu"), torch.float32) and isinstance(network.decoder, UNetDecoder):
+        network.decoder = _Decoder(network.decoder)
     network.to(hardware.device, hardware.dtype)
     return network.to(memory_format=hardware.layout(dimensions))
 
@@ -95,6 +99,23 @@ def _in_float32(conv: nn.Module, *rest: nn.Module) -> list[nn.Module]:
             return [winograd.Winograd(conv, rest[0].negative_slope)]
         return [winograd.Winograd(conv, 1), *rest]
     return [_ThroughOneDnn(conv) if torch.backends.mkldnn.is_available() else conv, *rest]
+
+
+class _Decoder(nn.Module):
+    """nnU-Net's, less the copy that joins each skip to the features, wherever `Winograd` can read the two apart."""
+
+    def __init__(self, decoder: UNetDecoder) -> None:
+        super().__init__()
+        self.enlargers, self.stages = decoder.transpconvs, decoder.stages
+        (self.head,) = _in_float32(decoder.seg_layers[-1])
+
+    def forward(self, skips: list[torch.Tensor]) -> torch.Tensor:
+        features = skips.pop()
+        for enlarge, stage in zip(self.enlargers, self.stages, strict=True):
+            pair = enlarge(features), skips.pop()
+            apart = isinstance(stage.convs[0].all_modules[0], winograd.Winograd) and pair[0].shape[1] % WIDTH == 0
+            features = stage(pair if apart else torch.cat(pair, 1))
+        return self.head(features)
 
 
 class _ThroughOneDnn(nn.Module):

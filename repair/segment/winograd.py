@@ -38,9 +38,11 @@ class Winograd(nn.Module):
         self._weights, self._slope = spread.contiguous().numpy(), float(slope)
         self._bias = np.zeros(conv.out_channels, np.float32) if conv.bias is None else conv.bias.detach().numpy()
 
-    def forward(self, features: torch.Tensor) -> torch.Tensor:
-        (inputs,) = features.movedim(1, -1).contiguous().numpy()
-        outputs, threads = torch.empty((*inputs.shape[:3], len(self._bias))), torch.get_num_threads()
+    def forward(self, features: torch.Tensor | tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
+        """A pair stands for its concatenation, which is then never made."""
+        pair = features if isinstance(features, tuple) else (features, features[:, :0])
+        inputs = tuple(each.movedim(1, -1).contiguous().numpy().squeeze(0) for each in pair)
+        outputs, threads = torch.empty((*inputs[0].shape[:3], len(self._bias))), torch.get_num_threads()
         arguments = inputs, self._weights, self._bias, self._slope, outputs.numpy()
         parts = 4 * threads  # more than threads, since cores differ in speed
         with ThreadPoolExecutor(threads) as pool:
@@ -50,12 +52,12 @@ class Winograd(nn.Module):
 
 @compiled(nogil=True)
 def _convolve(
-    inputs: np.ndarray, weights: np.ndarray, bias: np.ndarray, slope: float, outputs: np.ndarray, part: int, parts: int
+    inputs: Any, weights: np.ndarray, bias: np.ndarray, slope: float, outputs: np.ndarray, part: int, parts: int
 ) -> None:
-    """One of so many `parts` of the outputs. The arrays have their channels last."""
-    deep, high, wide = [(size + 3) // 4 for size in inputs.shape[:3]]
+    """One of so many `parts` of the outputs. `inputs` is a pair of arrays; like the outputs, they have channels last."""
+    deep, high, wide = [(size + 3) // 4 for size in outputs.shape[:3]]
     count = deep * high * wide
-    spread = np.zeros((216, _TILES, inputs.shape[3]), np.float32)
+    spread = np.zeros((216, _TILES, weights.shape[4]), np.float32)
     mixed = np.empty((216, _TILES, outputs.shape[3]), np.float32)
     cube = np.empty((216, WIDTH), np.float32)
     stop = count * (part + 1) // parts
@@ -63,8 +65,11 @@ def _convolve(
         tiles = range(first, min(first + _TILES, stop))
         corners = [(tile // (high * wide) * 4, tile // wide % high * 4, tile % wide * 4) for tile in tiles]
         for slot, corner in enumerate(corners):
-            for channel in range(0, inputs.shape[3], WIDTH):
-                _spread_tile(inputs, corner, channel, cube, spread, slot)
+            start = slot * spread.shape[2]
+            for array in inputs:
+                for channel in range(0, array.shape[3], WIDTH):
+                    _spread_tile(array, corner, channel, cube, spread, start + channel)
+                start += array.shape[3]
         _mix(spread, weights, mixed)
         for slot, corner in enumerate(corners):
             for channel in range(0, outputs.shape[3], WIDTH):
@@ -108,9 +113,9 @@ def _gather_line(line: Any, array: np.ndarray, start: int, step: int) -> None:
 
 @njit(forceinline=True)
 def _spread_tile(
-    inputs: np.ndarray, corner: Any, channel: int, cube: np.ndarray, spread: np.ndarray, slot: int
+    inputs: np.ndarray, corner: Any, channel: int, cube: np.ndarray, spread: np.ndarray, target: int
 ) -> None:
-    """The 6³ inputs around a tile, transformed along each axis in turn."""
+    """The 6³ inputs around a tile, transformed along each axis in turn, into each plane of `spread` at `target`."""
     deep, high, wide, channels = inputs.shape
     left = corner[2] - 1
     for row in range(36):
@@ -129,9 +134,9 @@ def _spread_tile(
         for x in range(6):
             place = (36 * z + x) * WIDTH
             _spread_line(_six(cube, place, 6 * WIDTH), cube, place, 6 * WIDTH)
+    plane = _TILES * spread.shape[2]
     for column in range(36):
-        place = (column * _TILES + slot) * channels + channel
-        _spread_line(_six(cube, column * WIDTH, 36 * WIDTH), spread, place, 36 * _TILES * channels)
+        _spread_line(_six(cube, column * WIDTH, 36 * WIDTH), spread, column * plane + target, 36 * plane)
 
 
 @njit
