@@ -12,7 +12,7 @@ from repair.cli import main
 from repair.cohort.pairing import pair
 from repair.errors import InputError
 from repair.gaps.classifier import CHANNELS, POSITIONS, WEIGHTS, load_classifier
-from repair.imaging.files import write_volume
+from repair.imaging.files import read_mask, write_volume
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
 from repair.phantom import Tube, paint
@@ -34,10 +34,10 @@ from training.walls import centred, tangents, tangled, wall_contrast
 
 @pytest.fixture
 def folders(phantom, tmp_path):
-    """One labelled scan of 2 mm voxels, and one without a mask."""
+    """One labelled scan, coarse and shrunk so that the network soon has it done, and one without a mask."""
     for folder, volume, name in (("scans", phantom.ct, "SECRET_1_0000"), ("masks", phantom.lumen, "secret_1_label")):
         (tmp_path / folder).mkdir()
-        coarse = Volume(volume.array[::2, ::2, ::2].copy(), volume.affine @ np.diag([2, 2, 2, 1]))
+        coarse = Volume(volume.array[::2, ::2, ::2].copy(), volume.affine @ np.diag([1.3, 1.3, 1.3, 1]))
         write_volume(coarse, tmp_path / folder / f"{name}.nii.gz")
     shutil.copy(tmp_path / "scans" / "SECRET_1_0000.nii.gz", tmp_path / "scans" / "SECRET_2_0000.nii.gz")
     shutil.copy(tmp_path / "masks" / "secret_1_label.nii.gz", tmp_path / "masks" / "secret_3_label.nii.gz")
@@ -76,16 +76,17 @@ def test_training_at_toy_size_resumes_and_gives_a_model_that_runs(phantom, chest
     assert segment(phantom.ct, chest.trachea, loaded, choose_hardware("cpu"), 1).mask.same_grid(phantom.ct)
 
 
-def test_a_reviewers_decisions_change_the_classifier_that_run_then_uses(phantom, files, case_folder, tmp_path):
+def test_a_reviewers_decisions_change_the_classifier_that_run_then_uses(
+    phantom, files, folders, case_folder, tmp_path
+):
     links = json.loads((case_folder / "links.json").read_bytes())
     for link in links["links"]:
         link["decision"] = "rejected"
     (case_folder / "links.json").write_text(json.dumps(links))
-    for folder, volume in (("scans", phantom.ct), ("masks", phantom.lumen)):
-        (tmp_path / folder).mkdir()
-        write_volume(volume, tmp_path / folder / "case.nii")
-    model, plan = tmp_path / "model", job.Plan(steps=0, link_samples=300)
-    trained = job.train(tmp_path / "scans", tmp_path / "masks", model, case_folder, plan)
+    scans, masks, model = folders
+    shutil.copy(files / "ct.nii", scans / "SECRET_4_0000.nii")
+    case_folder = case_folder.rename(tmp_path / "SECRET_4_0000")
+    trained = job.train(scans, masks, model, case_folder, job.Plan(steps=0, link_samples=300))
     assert trained.decisions == len(links["links"])
 
     samples, allowed = map(torch.from_numpy, classifier.decided(phantom.ct, read_case(case_folder)))
@@ -141,9 +142,10 @@ def test_a_classifier_trained_without_the_sleeve_gives_what_its_own_layers_compu
     assert torch.allclose(load_classifier(tmp_path / "old.pt")(samples), expected)
 
 
-def test_a_mask_of_another_scan_is_refused_by_name_before_any_training(phantom, folders, refusal):
+def test_a_mask_of_another_scan_is_refused_by_name_before_any_training(folders, refusal):
     scans, masks, model = folders
-    write_volume(phantom.lumen.with_array(phantom.lumen.array[::-1, ::-1]), masks / "secret_1_label.nii.gz")
+    mask = read_mask(masks / "secret_1_label.nii.gz")
+    write_volume(mask.with_array(mask.array[::-1, ::-1]), masks / "secret_1_label.nii.gz")
     assert "SECRET_1_0000: the airways do not lie in air" in refusal("train", scans, masks, "-o", model)
 
 
