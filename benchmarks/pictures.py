@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -46,26 +47,41 @@ def _draw_tree(axes: Axes, case: Case, along: int) -> None:
             axes.plot(indices[:, 3 - along], indices[:, 0], color=LINK_COLOURS[link.label], linewidth=1.6)
 
 
-def draw_links(ct: Volume, initial: Volume, links: Sequence[Link], path: Path, columns: int = 10) -> None:
-    """Two straightened reformats of each link at right angles, proximal side up, with the initial mask outlined."""
-    rows = -(-len(links) // columns)
+class Stretch(NamedTuple):
+    points: np.ndarray
+    radius_mm: float
+    caption: str = ""
+    colour: str = "black"
+
+
+def draw_links(ct: Volume, initial: Volume, links: Sequence[Link], path: Path) -> None:
+    captions = [f"{link.id} {link.label[:6]} {link.probabilities[link.label]:.2f}" for link in links]
+    stretches = [
+        Stretch(np.array(link.points), link.radius_mm, caption, LINK_COLOURS[link.label])
+        for link, caption in zip(links, captions, strict=True)
+    ]
+    draw_stretches(ct, initial, stretches, path)
+
+
+def draw_stretches(ct: Volume, mask: Volume, stretches: Sequence[Stretch], path: Path, columns: int = 10) -> None:
+    """Two straightened reformats of each at right angles, first point up, with the mask outlined."""
+    rows = -(-len(stretches) // columns)
     figure = Figure((2 * columns, 2.3 * rows), layout="constrained")
     panels = figure.subplots(rows, columns, squeeze=False).ravel()
     for axes in panels:
         axes.axis("off")
-    for link, axes in zip(links, panels, strict=False):
-        points = smoothed(np.array([link.points]), 3)[0]
+    for stretch, axes in zip(stretches, panels, strict=False):
+        points = smoothed(stretch.points[None], 3)[0]
         ahead = unit(points[-1] - points[0]) * 8
         line = np.vstack([points[0] - ahead, points, points[-1] + ahead])[None]
         line = smoothed(evenly_spaced(line, int(lengths(line)[0] / 0.25)), 30)
-        across = np.arange(-24, 25) * (6 + link.radius_mm) / 24
+        across = np.arange(-24, 25) * (6 + stretch.radius_mm) / 24
         sheet = line[0, :, None, None] + cross_planes(line)[0, :, :, None] * across[:, None]
         indices = np.moveaxis(ct.to_index(sheet.reshape(len(sheet), -1, 3)), -1, 0)
-        hu, inside = (ndimage.map_coordinates(volume.array, indices, np.float32, order=1) for volume in (ct, initial))
+        hu, inside = (ndimage.map_coordinates(volume.array, indices, np.float32, order=1) for volume in (ct, mask))
         axes.imshow(hu, cmap="gray", vmin=-1050, vmax=0, aspect=0.25 / (across[1] - across[0]))
         axes.contour(inside, [0.5], colors="cyan", linewidths=0.5)
         for column in (24, 73):
             axes.plot([column] * 2, [32, len(hu) - 32], "_", color="red")
-        title = f"{link.id} {link.label[:6]} {link.probabilities[link.label]:.2f} {lengths(points):.0f} mm"
-        axes.set_title(title, color=LINK_COLOURS[link.label], fontsize=11)
+        axes.set_title(f"{stretch.caption} {lengths(points):.0f} mm", color=stretch.colour, fontsize=11)
     figure.savefig(path, dpi=95)

@@ -54,7 +54,7 @@ class Winograd(nn.Module):
 def _convolve(
     inputs: Any, weights: np.ndarray, bias: np.ndarray, slope: float, outputs: np.ndarray, part: int, parts: int
 ) -> None:
-    """One of so many `parts` of the outputs. `inputs` is a pair of arrays; like the outputs, they have channels last."""
+    """One of so many `parts` of the outputs. `inputs` is a pair of arrays. All have their channels last."""
     deep, high, wide = [(size + 3) // 4 for size in outputs.shape[:3]]
     count = deep * high * wide
     spread = np.zeros((216, _TILES, weights.shape[4]), np.float32)
