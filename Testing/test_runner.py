@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import sys
 import zipfile
 
 import numpy as np
@@ -229,6 +230,25 @@ def test_a_checkpoint_with_the_trainers_numpy_logs_loads(tmp_path, module):
         for name in old.namelist():
             new.writestr(name, old.read(name).replace(b"numpy._core.multiarray", module))
     assert len(load_model(tmp_path).folds) == 1
+
+
+def test_the_safetensors_of_nnunet_2_9_give_the_same_model_and_outrank_a_pickle(tmp_path):
+    checkpoints = pytest.importorskip("nnunetv2.utilities.checkpoints", reason="nnunetv2 is older than 2.9")
+    expected = load_model(random_model(tmp_path, folds=2)).folds[1].state_dict()
+    newer = tmp_path / "fold_0" / "checkpoint_final.safetensors"
+    checkpoints.save_checkpoint_file(torch.load(tmp_path / "fold_1" / "checkpoint_final.pth"), str(newer))
+    for network in load_model(tmp_path).folds:
+        torch.testing.assert_close(network.state_dict(), expected)
+    newer.write_bytes(newer.read_bytes()[:-50])
+    with pytest.raises(InputError, match="damaged"):
+        load_model(tmp_path)
+
+
+def test_with_an_older_nnunet_safetensors_are_refused_with_the_remedy(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "nnunetv2.utilities.checkpoints", None)
+    (random_model(tmp_path) / "fold_0" / "checkpoint_final.safetensors").touch()
+    with pytest.raises(InputError, match="upgrade nnunetv2"):
+        load_model(tmp_path)
 
 
 def test_neither_a_checkpoint_nor_the_plans_can_run_code(tmp_path):

@@ -16,8 +16,9 @@ from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager
 
 from repair.errors import InputError
 from repair.imaging.volume import LPS, RAS
-from repair.segment.checkpoint import read_checkpoint
+from repair.segment.checkpoint import find_checkpoint, read_checkpoint
 
+_FOLDS = "fold_[0-9]*", "fold_all"
 # nnU-Net imports and calls whatever the plans name, so a plans file could run code. Only these may be named.
 _ALLOWED_CLASSES = {
     name: f"{module}.{name}"
@@ -87,11 +88,9 @@ def _load(folder: Path, lumen_label: str | None) -> Model:
     descriptions = [folder / "plans.json", folder / "dataset.json"]
     plans_json, dataset = (json.loads(path.read_bytes()) for path in descriptions)
     plans = PlansManager(plans_json)
-    paths = sorted(folder.glob("fold_[0-9]*/checkpoint_final.pth")) or sorted(
-        folder.glob("fold_all/checkpoint_final.pth")
-    )
-    if not paths:
-        raise InputError(f"{folder} has no fold_*/checkpoint_final.pth")
+    numbered, whole = (sorted(filter(None, map(find_checkpoint, folder.glob(name)))) for name in _FOLDS)
+    if not (paths := numbered or whole):
+        raise InputError(f"{folder} has no fold_*/checkpoint_final.pth or .safetensors")
     checkpoints = [read_checkpoint(path) for path in paths]
 
     configuration = plans.get_configuration(checkpoints[0]["init_args"]["configuration"])

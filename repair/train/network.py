@@ -8,7 +8,7 @@ import torch
 from nnunetv2.experiment_planning import plan_and_preprocess_api as planning
 from nnunetv2.run.run_training import get_trainer_from_args
 
-from repair.segment.checkpoint import read_checkpoint
+from repair.segment.checkpoint import find_checkpoint, read_checkpoint
 from repair.train.dataset import NAME, NUMBER
 
 CONFIGURATION = "3d_fullres"
@@ -34,9 +34,11 @@ def train_network(work: Path, steps: int, gpu_gb: float, device: torch.device) -
         trainer.num_val_iterations_per_epoch = -(-trainer.num_iterations_per_epoch // 25)
         trainer.save_every = 1
         fold = Path(trainer.output_folder)
-        if not (fold / "checkpoint_final.pth").exists():
-            if (latest := fold / "checkpoint_latest.pth").exists():
-                read_checkpoint(latest)  # nnU-Net itself would run any code in it
+        if not find_checkpoint(fold):
+            if latest := find_checkpoint(fold, "latest"):
+                read_checkpoint(latest)  # nnU-Net 2.8 would run any code in it
                 trainer.load_checkpoint(str(latest))
             trainer.run_training()
+    if (final := fold / "checkpoint_final.safetensors").exists():  # the model may go to a machine with nnU-Net 2.8
+        torch.save(read_checkpoint(final), final.with_suffix(".pth"))
     return fold.parent
