@@ -21,6 +21,7 @@ from repair.segment.hardware import choose_hardware
 from repair.segment.model import load_model
 from repair.segment.runner import segment
 from repair.train import classifier, job
+from repair.train.damage import with_thick_walls
 from repair.train.mistakes import Segmenter, worse_copy
 from repair.train.subject import prepare
 from repair.tree.centerlines import Centerlines, trace_centerlines, worth_keeping
@@ -76,9 +77,7 @@ def test_training_at_toy_size_resumes_and_gives_a_model_that_runs(phantom, chest
     assert segment(phantom.ct, chest.trachea, loaded, choose_hardware("cpu"), 1).mask.same_grid(phantom.ct)
 
 
-def test_a_reviewers_decisions_change_the_classifier_that_run_then_uses(
-    phantom, files, folders, case_folder, tmp_path
-):
+def test_a_reviewers_decisions_change_the_classifier_that_run_then_uses(phantom, files, folders, case_folder, tmp_path):
     links = json.loads((case_folder / "links.json").read_bytes())
     for link in links["links"]:
         link["decision"] = "rejected"
@@ -124,6 +123,24 @@ def test_a_worse_copy_keeps_its_tree_in_the_lumen_and_knows_its_plugs(phantom, c
         assert copy.region.at(copy.lines.points).mean() > 0.95
         plugs += [*hu[plugged]]
     assert np.median(plugs) > -400
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_thick_walls_grey_thin_lumens_but_leave_them_open_and_spare_wide_ones(phantom, seed):
+    lines = trace_centerlines(Voxels.of(phantom.lumen))
+    swollen = with_thick_walls(phantom.ct, lines, np.random.default_rng(seed))
+    before, after = (wall_contrast(ct, lines.points, tangents(lines), lines.radii) for ct in (phantom.ct, swollen))
+    greyed = swollen.interpolated(lines.points, 0) - phantom.ct.interpolated(lines.points, 0)
+    assert np.all(swollen.array >= phantom.ct.array)
+    assert greyed[lines.radii < 1.5].max() > 50 and greyed[lines.radii > 4].max() < 1
+    assert np.percentile(after[before > 200], 2) > 100  # a swollen wall may cap a tip
+
+
+def test_samples_keep_their_kinds_through_several_pairs():
+    def part(*labels):
+        return classifier.certain(np.zeros((len(labels), CHANNELS, POSITIONS)), np.array(labels, int))
+
+    assert classifier.with_kinds((part(0, 2), part(1)), (part(), part(0, 2)))[1].tolist() == [0, 2, 4, 3, 5]
 
 
 def test_only_what_a_mask_reaches_counts_as_seen_and_its_gaps_do(phantom, chest, cut):

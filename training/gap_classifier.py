@@ -1,17 +1,21 @@
-"""Train the gap classifier: `python -m training.gap_classifier WORK_FOLDER`.
+"""Train the built-in gap classifier further: `python -m training.gap_classifier WORK_FOLDER`.
 
 It learns from gaps planted in the training scans' trees, and from those that networks really leave there.
 """
 
 import argparse
-from dataclasses import replace
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import torch
 from scipy import ndimage
 
-from repair.gaps.classifier import WEIGHTS, GapNetwork
+from repair.gaps.classifier import WEIGHTS, load_classifier
 from repair.gaps.sampler import CtSampler
 from repair.imaging.chest import find_chest
 from repair.imaging.voxels import Voxels
@@ -25,43 +29,69 @@ from repair.train.subject import Subject, in_lungs, prepare
 from training.data import TRAINING_SCANS, load_mask, load_scan
 from training.disease import with_dense_lung, with_emphysema
 
-COPIES, PLANTED = 18, 3500  # of each scan; and samples in each copy
-STEPS = 24_000
+COPIES, PLANTED = 16, 3500  # of each scan; and samples in each copy
+STEPS = 4000  # five times as many fit the six scans better, and others no better
 
 
-def write_samples(name: str, seed: int, segmenter: Segmenter, work: Path) -> None:
-    """Copy 0 is the scan as it is, with the baseline's mask for its real gaps. Copies in `work` are kept."""
-    if not (missing := [copy for copy in range(COPIES + 1) if not (work / f"{name}-{copy}.kinds.npy").exists()]):
-        return
+@dataclass(frozen=True)
+class Source:
+    """A scan to make copies of. `lumen` lies on its subject's grid, and `single_pass` is the baseline's mask."""
+
+    name: str
+    subject: Subject
+    lumen: np.ndarray
+    single_pass: Voxels
+
+
+@cache
+def _segmenter(model: str) -> Segmenter:
+    return Segmenter(load_model(find_model(model)), choose_hardware())
+
+
+def source_of(model: str, name: str) -> Source:
+    """Trust what the network joins to the consensus, and doubt what else it or the baseline finds."""
     ct, consensus, single_pass = load_scan(name), load_mask(name), load_mask(name, "raw")
     chest = find_chest(ct)
-    # Trust what the network joins to the consensus, and doubt what else it or the baseline finds.
-    found = ct.with_array(segmenter.predict(ct, chest.region).mask.array | consensus.array)
+    found = ct.with_array(_segmenter(model).predict(ct, chest.region).mask.array | consensus.array)
     subject = prepare(ct, chest, found, in_lungs(ct.with_array(found.array | single_pass.array), chest))
-    lumen = ndimage.maximum_filter(found.resampled_like(subject.ct).array, 3).astype(np.float32)
-    for copy in missing:
-        rng = np.random.default_rng([seed, copy])
-        if copy == 0:
-            real = real_samples(subject, CtSampler(ct, subject.possible.data), Voxels.of(single_pass), rng)
-            parts = planted(subject, 3 * PLANTED, rng), certain(*real)
-        else:
-            grainy = copy % 3 == 0
-            patient = _diseased(subject, lumen, rng) if rng.random() < (0.6 if grainy else 0.4) else subject
-            parts = segmenter.samples(worse_copy(patient, rng, grainy), PLANTED, rng)
-        samples, kinds = with_kinds(*parts)
-        np.save(work / f"{name}-{copy}.npy", samples)
-        np.save(work / f"{name}-{copy}.kinds.npy", kinds)
-        print(name, copy, np.bincount(kinds), flush=True)
+    return Source(name, subject, found.resampled_like(subject.ct).array, Voxels.of(single_pass))
 
 
-def _diseased(subject: Subject, lumen: np.ndarray, rng: np.random.Generator) -> Subject:
-    hu = with_emphysema(with_dense_lung(subject.ct.array, lumen, rng), lumen, rng)
-    return replace(subject, ct=subject.ct.with_array(hu))
+def write_samples(model: str, work: Path, source: Source, copy: int) -> None:
+    """Copy 0 is the scan as it is, with the baseline's mask for its real gaps. Copies in `work` are kept."""
+    path, subject = work / f"{source.name}-{copy}.npy", source.subject
+    if path.with_suffix(".kinds.npy").exists():
+        return
+    rng = np.random.default_rng([*source.name.encode(), copy])
+    if copy == 0:
+        real = real_samples(subject, CtSampler(subject.ct, subject.possible.data), source.single_pass, rng)
+        parts = planted(subject, 3 * PLANTED, rng), certain(*real)
+    else:
+        grainy = copy % 3 == 0
+        patient = _diseased(source, rng) if rng.random() < (0.6 if grainy else 0.4) else subject
+        parts = _segmenter(model).samples(worse_copy(patient, rng, grainy), PLANTED, rng)
+    samples, kinds = with_kinds(parts)
+    np.save(path, samples)
+    np.save(path.with_suffix(".kinds.npy"), kinds)
+    print(source.name, copy, np.bincount(kinds), flush=True)
 
 
-def read_samples(work: Path) -> tuple[Samples, np.ndarray]:
+def _diseased(source: Source, rng: np.random.Generator) -> Subject:
+    spared = ndimage.maximum_filter(source.lumen, 3).astype(np.float32)
+    hu = with_emphysema(with_dense_lung(source.subject.ct.array, spared, rng), spared, rng)
+    return replace(source.subject, ct=source.subject.ct.with_array(hu))
+
+
+def write_all(model: str, work: Path) -> list[Path]:
+    work.mkdir(parents=True, exist_ok=True)
+    with ProcessPoolExecutor(None, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
+        jobs = list(product(pool.map(partial(source_of, model), TRAINING_SCANS), range(COPIES + 1)))
+        list(pool.map(partial(write_samples, model, work), *zip(*jobs, strict=True)))
+    return [work / f"{source.name}-{copy}.npy" for source, copy in jobs]
+
+
+def read_samples(paths: list[Path]) -> tuple[Samples, np.ndarray]:
     """Also their weights. A copy counts by the root of its samples of a kind, or the noisiest would drown the rest."""
-    paths = [work / f"{name}-{copy}.npy" for name in TRAINING_SCANS for copy in range(COPIES + 1)]
     by_copy = [np.load(path.with_suffix(".kinds.npy")) for path in paths]
     kinds, weights = np.concatenate(by_copy), np.concatenate([np.bincount(each)[each] ** -0.5 for each in by_copy])
     samples = certain(np.concatenate([np.load(path, mmap_mode="r") for path in paths]), kinds)
@@ -69,13 +99,9 @@ def read_samples(work: Path) -> tuple[Samples, np.ndarray]:
 
 
 def main(work: Path, model: str) -> None:
-    work.mkdir(parents=True, exist_ok=True)
-    segmenter = Segmenter(load_model(find_model(model)), choose_hardware())
-    for seed, name in enumerate(TRAINING_SCANS):
-        write_samples(name, seed, segmenter, work)
-    samples, weights = read_samples(work)
+    samples, weights = read_samples(write_all(model, work))
     torch.manual_seed(0)
-    torch.save(fit(GapNetwork(), samples, STEPS, 4e-3, weights).state_dict(), work / WEIGHTS.name)
+    torch.save(fit(load_classifier(), samples, STEPS, 2e-3, weights).state_dict(), work / WEIGHTS.name)
 
 
 if __name__ == "__main__":

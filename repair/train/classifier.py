@@ -26,7 +26,7 @@ BATCH = 128
 # How much of the training is on each kind: the labels of planted gaps, and then of those that a network left.
 _SHARES = np.array([0.27, 0.2, 0.13, 0.1, 0.26, 0.04])
 # How far below the samples' own odds each label's logit ends up: fewer real gaps are open or plugged than planted ones.
-_CAUTION = torch.tensor([1.6, 0, 1.7])
+_CAUTION = torch.tensor([1.6, 0, 1.2])
 
 
 def joined(parts: Iterable[Samples]) -> Samples:
@@ -39,10 +39,12 @@ def certain(samples: np.ndarray, labels: np.ndarray) -> Samples:
     return samples.astype(np.float16, copy=False), np.eye(len(LABELS), dtype=bool)[labels % len(LABELS)]
 
 
-def with_kinds(planted: Samples, real: Samples) -> tuple[np.ndarray, np.ndarray]:
-    """The profiles of both, and each one's place in `_SHARES`."""
-    samples, allowed = joined([planted, real])
-    return samples, allowed.argmax(axis=1) + np.repeat([0, len(LABELS)], [len(planted[1]), len(real[1])])
+def with_kinds(*pairs: tuple[Samples, Samples]) -> tuple[np.ndarray, np.ndarray]:
+    """From pairs of planted and real samples: all their profiles, and each one's place in `_SHARES`."""
+    parts = [part for pair in pairs for part in pair]
+    samples, allowed = joined(parts)
+    first_kinds = np.repeat([0, len(LABELS)] * len(pairs), [len(part[1]) for part in parts])
+    return samples, first_kinds + allowed.argmax(axis=1)
 
 
 def planted(subject: Subject, count: int, rng: np.random.Generator, seen: np.ndarray | None = None) -> Samples:

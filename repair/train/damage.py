@@ -1,4 +1,4 @@
-"""What is done to a trusted tree to give it gaps: cuts, frayed ends, decoys and plugs."""
+"""What is done to a trusted tree to give it gaps: cuts, frayed ends, decoys, plugs and thick walls."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from repair.gaps.routes import peak_hu
 from repair.gaps.sampler import CtSampler
 from repair.imaging.curves import unit
-from repair.imaging.volume import Volume
+from repair.imaging.volume import Volume, voxel_indices
 from repair.train.subject import Subject
 from repair.tree.centerlines import Centerlines
 
@@ -97,6 +97,25 @@ def plugged(ct: Volume, subject: Subject, plugs: list[np.ndarray], rng: np.rando
     yield
     for block, values in saved[::-1]:
         block[:] = values
+
+
+def with_thick_walls(ct: Volume, lines: Centerlines, rng: np.random.Generator) -> Volume:
+    """Stretches of thin airway whose wall swells both ways, as in bronchitis. Blur then greys a lumen that is open."""
+    waves = np.sin(lines.points @ rng.normal(0, 0.15, (3, 8)) + rng.uniform(0, 2 * np.pi, 8)).sum(axis=1) / 2
+    severity = np.clip(rng.uniform(-0.1, 0.45) + 0.4 * waves, 0, 1) * np.clip(3 - lines.radii, 0, 1)
+    inner = np.maximum(lines.radii * (1 - rng.uniform(0.1, 0.5) * severity), 0.6)
+    outer = lines.radii + rng.uniform(0.4, 1.2) * severity
+
+    near = np.zeros(ct.shape, bool)
+    near[tuple(np.rint(ct.to_index(lines.points)).astype(int).clip(0, np.subtract(ct.shape, 1)).T)] = True
+    indices = voxel_indices(ndimage.maximum_filter(near, 2 * np.ceil(3 / ct.spacing).astype(int) + 1))
+    apart, nearest = KDTree(lines.points).query(ct.to_ras(indices))
+    edge_mm = ct.spacing.min()
+    beyond_inner, beyond_outer = (np.clip((apart - radii[nearest]) / edge_mm + 0.5, 0, 1) for radii in (inner, outer))
+    share = np.zeros(ct.shape, np.float32)
+    share[tuple(indices.T)] = beyond_inner - beyond_outer
+    share = ndimage.gaussian_filter(share, rng.uniform(0.25, 0.45) / ct.spacing, truncate=2.5)
+    return ct.with_array(ct.array + share * np.maximum(rng.uniform(-50, 60) - ct.array, 0))
 
 
 def plug_densities(subject: Subject, plugs: list[np.ndarray], sampler: CtSampler) -> np.ndarray:

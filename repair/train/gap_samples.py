@@ -18,6 +18,7 @@ from repair.tree.centerlines import Centerlines, distance_to_root, trace_centerl
 AIRWAY, PARENCHYMA, OBSTRUCTION = range(len(LABELS))
 UNSURE = -1
 _FALSE, _UNKNOWN = -1, -2  # for a point that is not on the trusted tree
+_ON_AXIS_MM = 1.1
 NO_SAMPLES = np.zeros((0, CHANNELS, POSITIONS)), np.zeros(0, int)
 
 
@@ -69,8 +70,10 @@ def _judged(
     ends = original[candidates.nodes]
     labels = np.array([_judge(truth, depth, plug_hu, *pair) for pair in zip(ends.tolist(), routes, strict=True)])
     peak = peak_hu(sampler, routes)
-    # With no plug in the way, a route that meets tissue has cut through a wall or a vessel.
-    labels[np.isin(labels, (AIRWAY, UNSURE)) & (ends >= 0).all(axis=1) & (peak > -150)] = PARENCHYMA
+    # With no plug in the way, a route that meets tissue has cut through a wall or a vessel, unless it keeps to the
+    # axis of a lumen that blur has filled in.
+    on_axis = (labels == AIRWAY) & (KDTree(truth.points).query(routes)[0].max(axis=1) < _ON_AXIS_MM)
+    labels[np.isin(labels, (AIRWAY, UNSURE)) & (ends >= 0).all(axis=1) & (peak > -150) & ~on_axis] = PARENCHYMA
     labels[((labels == AIRWAY) & (peak > -300)) | ((labels == OBSTRUCTION) & (peak < -650))] = UNSURE
     # False links are plentiful; favour the short ones, which are the ones that pass for airway.
     wanted = (labels != PARENCHYMA) | (rng.random(len(labels)) < 0.1 + 3 / lengths(routes) ** 1.5)

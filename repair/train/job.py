@@ -148,7 +148,7 @@ def _prepare(labelled: Pairs, raw: Path, plan: Plan, advance: Callable[[float], 
         advance(number / len(labelled))
     if plan.steps:
         write_description(len(labelled), raw)
-    return classifier.with_kinds(*map(classifier.joined, zip(*parts, strict=True)))
+    return classifier.with_kinds(*parts)
 
 
 def _samples(

@@ -14,7 +14,7 @@ from repair.segment.hardware import Hardware
 from repair.segment.model import Model
 from repair.segment.runner import Prediction, default_step, segment
 from repair.train.classifier import Samples, certain, joined, planted
-from repair.train.damage import plug_densities, plugged, random_cuts
+from repair.train.damage import plug_densities, plugged, random_cuts, with_thick_walls
 from repair.train.gap_samples import real_samples
 from repair.train.scanners import as_another_scanner, coarser
 from repair.train.subject import Subject
@@ -52,6 +52,8 @@ class Segmenter:
 def worse_copy(subject: Subject, rng: np.random.Generator, grainy: bool = False) -> Subject:
     """With a few plugs, on another scanner, and mostly shrunk: airways that are known then look like the thinnest."""
     lines = subject.lines
+    if rng.random() < 0.5:
+        subject = replace(subject, ct=with_thick_walls(subject.ct, lines, rng))
     cuts = random_cuts(lines, np.ones(len(lines.points), bool), rng)
     plugs = [cut for cut in cuts if 3 <= len(cut) <= 20 and lines.radii[cut[0]] > 0.9]
     plugs = plugs[: len(lines.points) // _POINTS_PER_PLUG]
