@@ -117,7 +117,7 @@ def by_merit(candidates: Candidates, probabilities: np.ndarray, widest: np.ndarr
     """
     labels = np.array(LABELS)[probabilities.argmax(axis=1)]
     plugged = labels == "obstruction"
-    continuous = np.where(plugged, probabilities.max(axis=1), probabilities[:, 0])
+    continuous = np.delete(probabilities, LABELS.index("parenchyma"), axis=1).max(axis=1)
     # Two wide pieces belong together by their trunks, not by two twigs that happen to meet.
     bottleneck = np.log(widest.min(axis=1) / candidates.calibres.min(axis=1))
     cost = -np.log(continuous + 1e-6) + 0.02 * lengths(candidates.routes) + 0.5 * np.maximum(bottleneck - 0.3, 0)
