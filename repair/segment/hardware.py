@@ -113,7 +113,8 @@ class _Decoder(nn.Module):
         features = skips.pop()
         for enlarge, stage in zip(self.enlargers, self.stages, strict=True):
             pair = enlarge(features), skips.pop()
-            apart = isinstance(stage.convs[0].all_modules[0], winograd.Winograd) and pair[0].shape[1] % WIDTH == 0
+            fitting = pair[0].shape == pair[1].shape and pair[0].shape[1] % WIDTH == 0
+            apart = fitting and isinstance(stage.convs[0].all_modules[0], winograd.Winograd)
             features = stage(pair if apart else torch.cat(pair, 1))
         return self.head(features)
 
