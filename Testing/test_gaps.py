@@ -82,6 +82,12 @@ def test_a_plugged_bronchus_is_bypassed_only_by_a_sure_link_of_its_own_calibre(r
     assert by_merit(candidates, np.array([[0, 0.01, 0.99], rival]), np.full((2, 2), 3))[0] == winner
 
 
+def test_among_false_links_one_that_is_nearly_a_plug_is_offered_first():
+    routes = np.broadcast_to(np.linspace([0, 0, 0], [0, 0, 8], 12), (2, 12, 3))
+    candidates = Candidates(np.zeros((2, 2), int), np.ones((2, 2)), routes, np.zeros(2))
+    assert by_merit(candidates, np.array([[0.02, 0.98, 0], [0, 0.55, 0.45]]), np.ones((2, 2)))[0] == 1
+
+
 @pytest.mark.parametrize(
     ("start", "end", "pieces", "barred"),
     [
