@@ -100,9 +100,9 @@ def label(scan: Volume, chest: Chest, consensus: Volume, model: Model, lenience:
     lines = centred(ct, lines)
     tips = np.flatnonzero(lines.degrees == 1)
     onwards = lines.points[tips] + np.arange(1, 5)[:, None, None] * tangents(lines)[tips]
-    unsure = np.rint(ct.to_index(np.concatenate([pruned, loose.points[likely], *onwards]))).astype(int)
+    unsure = ct.nearest_index(np.concatenate([pruned, loose.points[likely], *onwards]))
     doubtful = np.zeros(shape, bool)
-    doubtful[tuple(unsure.clip(0, shape - 1).T)] = True
+    doubtful[tuple(unsure.T)] = True
     doubtful = ndimage.maximum_filter(doubtful, 5)
 
     air = voxel_indices((hu < -500) & ~near_agreed)

@@ -33,7 +33,7 @@ def measure_lungs(ct: Volume, chest: Chest, airways: Voxels) -> tuple[float, flo
     closed = ndimage.minimum_filter(ndimage.maximum_filter(coarse.array, 3), 3) | coarse.array
     outside, _ = ndimage.label(np.pad(~closed, 1, constant_values=True))
     lungs = (outside != 1)[1:-1, 1:-1, 1:-1]
-    blocks = np.rint(coarse.to_index(airways.points)).astype(int).clip(0, np.subtract(coarse.shape, 1))
+    blocks = coarse.nearest_index(airways.points)
     tissue = lungs.copy()
     tissue[tuple(blocks.T)] = False
     low = block_means(ct.oriented(LPS), lambda hu: hu < EMPHYSEMA_HU).array

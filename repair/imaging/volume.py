@@ -62,6 +62,10 @@ class Volume:
         matrix = self.ras_to_index
         return points @ matrix[:, :3].T + matrix[:, 3]
 
+    def nearest_index(self, points: np.ndarray) -> np.ndarray:
+        """The index of the voxel nearest each RAS point, held within the volume."""
+        return np.rint(self.to_index(points)).astype(int).clip(0, np.subtract(self.shape, 1))
+
     def at(self, points: np.ndarray) -> np.ndarray:
         """The voxel nearest each RAS point, and zero outside the volume."""
         indices = np.rint(self.to_index(points)).astype(np.intp)

@@ -80,8 +80,7 @@ def plugged(ct: Volume, subject: Subject, plugs: list[np.ndarray], rng: np.rando
     saved = []
     for plug in plugs:
         inside = subject.lumen[np.isin(subject.owner, plug)]
-        indices = np.rint(ct.to_index(np.concatenate([inside, subject.lines.points[plug]]))).astype(int)
-        indices = indices.clip(0, np.subtract(ct.shape, 1))
+        indices = ct.nearest_index(np.concatenate([inside, subject.lines.points[plug]]))
         low = np.maximum(indices.min(axis=0) - 3, 0)
         block = ct.array[tuple(map(slice, low, indices.max(axis=0) + 4))]
         saved.append((block, block.copy()))
@@ -107,7 +106,7 @@ def with_thick_walls(ct: Volume, lines: Centerlines, rng: np.random.Generator) -
     outer = lines.radii + rng.uniform(0.4, 1.2) * severity
 
     near = np.zeros(ct.shape, bool)
-    near[tuple(np.rint(ct.to_index(lines.points)).astype(int).clip(0, np.subtract(ct.shape, 1)).T)] = True
+    near[tuple(ct.nearest_index(lines.points).T)] = True
     indices = voxel_indices(ndimage.maximum_filter(near, 2 * np.ceil(3 / ct.spacing).astype(int) + 1))
     apart, nearest = KDTree(lines.points).query(ct.to_ras(indices))
     edge_mm = ct.spacing.min()
