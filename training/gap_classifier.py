@@ -57,12 +57,9 @@ def source_of(model: str, name: str) -> Source:
     return Source(name, subject, found.resampled_like(subject.ct).array, Voxels.of(single_pass))
 
 
-def write_samples(model: str, work: Path, source: Source, copy: int) -> None:
-    """Copy 0 is the scan as it is, with the baseline's mask for its real gaps. Copies in `work` are kept."""
-    path, subject = work / f"{source.name}-{copy}.npy", source.subject
-    if path.with_suffix(".kinds.npy").exists():
-        return
-    rng = np.random.default_rng([*source.name.encode(), copy])
+def write_samples(model: str, source: Source, copy: int, path: Path) -> None:
+    """Copy 0 is the scan as it is, with the baseline's mask for its real gaps."""
+    subject, rng = source.subject, np.random.default_rng([*source.name.encode(), copy])
     if copy == 0:
         real = real_samples(subject, CtSampler(subject.ct, subject.possible.data), source.single_pass, rng)
         parts = planted(subject, 3 * PLANTED, rng), certain(*real)
@@ -83,11 +80,16 @@ def _diseased(source: Source, rng: np.random.Generator) -> Subject:
 
 
 def write_all(model: str, work: Path) -> list[Path]:
+    """Copies that `work` already holds are kept."""
     work.mkdir(parents=True, exist_ok=True)
+    paths = {(name, copy): work / f"{name}-{copy}.npy" for name, copy in product(TRAINING_SCANS, range(COPIES + 1))}
+    missing = {key: path for key, path in paths.items() if not path.with_suffix(".kinds.npy").exists()}
     with ProcessPoolExecutor(None, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
-        jobs = list(product(pool.map(partial(source_of, model), TRAINING_SCANS), range(COPIES + 1)))
-        list(pool.map(partial(write_samples, model, work), *zip(*jobs, strict=True)))
-    return [work / f"{source.name}-{copy}.npy" for source, copy in jobs]
+        sources = {each.name: each for each in pool.map(partial(source_of, model), {name for name, _ in missing})}
+        jobs = [pool.submit(write_samples, model, sources[name], copy, path) for (name, copy), path in missing.items()]
+        for job in jobs:
+            job.result()
+    return list(paths.values())
 
 
 def read_samples(paths: list[Path]) -> tuple[Samples, np.ndarray]:
