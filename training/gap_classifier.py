@@ -30,7 +30,7 @@ from training.data import TRAINING_SCANS, load_mask, load_scan
 from training.disease import with_dense_lung, with_emphysema
 
 COPIES, PLANTED = 16, 3500  # of each scan; and samples in each copy
-STEPS = 4000  # five times as many fit the six scans better, and others no better
+STEPS = 4000  # five times as many do no better on the scans set aside
 
 
 @dataclass(frozen=True)
