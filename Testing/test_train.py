@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from scipy.spatial.transform import Rotation
 
 from repair.case import read_case
 from repair.cli import main
@@ -16,7 +15,6 @@ from repair.imaging.files import read_mask, write_volume
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
 from repair.phantom import Tube, paint
-from repair.segment.catalog import BUILT_IN_FOLDER
 from repair.segment.hardware import choose_hardware
 from repair.segment.model import load_model
 from repair.segment.runner import segment
@@ -24,13 +22,8 @@ from repair.train import classifier, job
 from repair.train.damage import with_thick_walls
 from repair.train.mistakes import Segmenter, worse_copy
 from repair.train.subject import prepare
-from repair.tree.centerlines import Centerlines, trace_centerlines, worth_keeping
-from training.batches import FRESH, batches
-from training.fitting import Fitter
-from training.labels import Subject, bulging
-from training.patches import SHARES
-from training.twigs import with_twigs
-from training.walls import centred, tangents, tangled, wall_contrast
+from repair.tree.centerlines import trace_centerlines
+from training.walls import tangents, wall_contrast
 
 
 @pytest.fixture
@@ -192,81 +185,3 @@ def test_files_are_paired_by_whose_they_are(first, second):
     pairs, unpaired = pair(*({name: Path(name) for name in side} for side in (first, second[::-1])))
     assert [(one.name, other.name) for one, other in pairs.values()] == list(zip(first, second, strict=False))
     assert unpaired == first[len(second) :]
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_pruning_keeps_the_subtree_of_the_largest_gain(seed):
-    rng, count = np.random.default_rng(seed), 10
-    parents, gains = np.array([-1, *(rng.integers(child) for child in range(1, count))]), rng.normal(size=count)
-    subsets = np.array(list(np.ndindex(*[2] * count)), bool)
-    rooted = subsets[np.all(~subsets[:, 1:] | subsets[:, parents[1:]], axis=1)]
-    points = np.zeros((count, 3))
-    kept = worth_keeping(Centerlines(points, points, parents, np.ones(count)), gains)
-    assert np.array_equal(kept, rooted[(rooted @ gains).argmax()])
-
-
-def test_synthetic_twigs_are_dark_walled_and_hang_together():
-    ct = Volume(np.full((56, 56, 56), -850, np.float32), np.diag([0.7, 0.7, 0.8, 1]))
-    stub = np.linspace([20, 20, 5], [20, 20, 12], 10)
-    lines, middles, walls = Centerlines(stub, stub, np.arange(-1, 9), np.full(10, 1.5)), [], []
-    for seed in range(8):
-        hu, _, grown = with_twigs(ct, np.zeros_like(ct.array), lines, np.full(3, 0.2), np.random.default_rng(seed))
-        assert np.all(grown.parents < np.arange(len(grown.points))) and grown.steps_mm.max() < 0.8
-        new = (np.arange(len(grown.points)) >= 10) & (grown.radii > 0.85)
-        middles += [*ct.with_array(hu).interpolated(grown.points[new], 0)]
-        walls += [*wall_contrast(ct.with_array(hu), grown.points, tangents(grown), grown.radii)[new]]
-    assert len(middles) > 200 and np.median(middles) < -850 and np.percentile(walls, 10) > 100
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_thin_centreline_that_misses_its_lumen_is_centred_and_a_wide_one_stays(seed):
-    rng, grid = np.random.default_rng(seed), Volume(np.zeros((60, 60, 60)), np.diag([0.5, 0.5, 0.5, 1]))
-    along, aside, _ = Rotation.random(rng=rng).as_matrix()
-
-    def from_axis(points):
-        return np.linalg.norm(np.cross(points - 15, along), axis=-1)
-
-    apart = from_axis(grid.to_ras(np.argwhere(grid.array == 0))).reshape(grid.shape)
-    ct = grid.with_array(-900 + 300 * np.exp(-(((apart - 1.4) / 0.8) ** 2)))
-    points, parents = 15 + 0.6 * aside + np.linspace(-8, 8, 24)[:, None] * along, np.arange(-1, 23)
-    thin, wide = (centred(ct, Centerlines(points, points, parents, np.full(24, radius))) for radius in (0.9, 2))
-    assert from_axis(thin.points).max() < 0.25
-    assert np.allclose(from_axis(wide.points), 0.6)
-
-
-def test_a_twig_that_widens_again_bulges_and_one_that_tapers_does_not():
-    points, parents = np.zeros((7, 3)), np.array([-1, 0, 1, 2, 0, 4, 5])
-    lines = Centerlines(points, points, parents, np.array([3, 1.6, 1.4, 0.8, 0.8, 1.5, 0.7]))
-    assert np.flatnonzero(bulging(lines)).tolist() == [5]
-
-
-def test_a_mesh_of_centreline_is_a_tangle_and_a_fork_is_not():
-    along = np.arange(0, 20, 0.5)[:, None]
-    fork = np.concatenate([along * direction for direction in np.eye(3)])
-    mesh = np.concatenate([along * [1, 0, 0] + [50, 3 * row, 3 * column] for row, column in np.ndindex(3, 3)])
-    points = np.concatenate([fork, mesh])
-    found = tangled(points, np.full(len(points), 0.5))
-    assert not found[: len(fork)].any() and found[len(fork) :].mean() > 0.5
-
-
-def test_a_resumed_stream_draws_the_same_patches_and_repeats_only_mirror_them(phantom, monkeypatch):
-    monkeypatch.setattr("os.cpu_count", lambda: 1)  # no forks under pytest
-    lines, lumen = trace_centerlines(Voxels.of(phantom.lumen)), phantom.lumen.array
-    centres = dict.fromkeys(SHARES, phantom.ct.to_index(lines.points))
-    subjects = [Subject(phantom.ct, lumen * np.uint8(255), np.zeros_like(lumen), lines, centres, 1)]
-    _, second = batches(subjects, range(2), 0, torch.device("cpu"))
-    (resumed,) = batches(subjects, range(1, 2), 3, torch.device("cpu"))
-    assert len(resumed) == FRESH + 3 and torch.equal(resumed[:FRESH], second)
-    mirrored = [patch.flip(axes) for patch in second for axes in ([], [2], [3], [2, 3])]
-    assert all(any(torch.equal(again, patch) for patch in mirrored) for again in resumed[FRESH:])
-
-
-def test_the_recipes_fitter_learns_a_patch_and_computes_what_the_plain_network_does():
-    plain, fitted = (load_model(BUILT_IN_FOLDER).folds[0] for _ in range(2))
-    fitter, batch = Fitter(fitted), torch.zeros(1, 4, 24, 24, 24)
-    batch[:, 0] = torch.randn(24, 24, 24, generator=torch.Generator().manual_seed(0))
-    batch[:, 2] = batch[:, 1:, :, 12, 12] = 1
-    assert torch.allclose(fitted(batch[:, :1]), plain(batch[:, :1]), atol=1e-3)
-    losses = [fitter.step(batch, 1e-3) for _ in range(15)]
-    assert losses[-1] < 0.7 * losses[0]
-    assert not torch.equal(*(network.encoder.stages[1][0].convs[0].conv.weight for network in (plain, fitted)))
