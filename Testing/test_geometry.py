@@ -5,12 +5,13 @@ import pytest
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from repair.gaps.calibre import fit_to_lumen
 from repair.gaps.sampler import CtSampler
 from repair.imaging.curves import cross_planes, evenly_spaced, lengths
 from repair.imaging.volume import LPS, Volume
 from repair.imaging.voxels import ALL_NEIGHBOURS, FACES, Voxels
 from repair.phantom import Tube, paint
-from repair.tree.centerlines import trace_centerlines
+from repair.tree.centerlines import Centerlines, trace_centerlines
 
 
 def oblique_volume(seed):
@@ -87,3 +88,28 @@ def test_a_fork_has_three_ends_and_its_length_in_millimetres_despite_cavities(sp
     assert np.all(lines.parents < np.arange(len(lines.parents)))
     assert lines.steps_mm.sum() == pytest.approx(sum(np.linalg.norm(tube.end - fork) for tube in tubes), rel=0.12)
     assert lines.radii.max() == pytest.approx(5, abs=0.6)
+
+
+def test_the_sampler_gives_the_nearest_border_outside_the_scan_and_survives_nan():
+    volume, rng = oblique_volume(0), np.random.default_rng(0)
+    indices = rng.uniform(-30, 40, (3, 40, 3))
+    sampler, planes = CtSampler(volume, volume.to_ras(indices[0])), np.zeros((3, 40, 2, 3))
+    expected = ndimage.map_coordinates(volume.array, np.moveaxis(indices, -1, 0), order=1, mode="nearest")
+    assert sampler.in_planes(volume.to_ras(indices), planes, np.zeros((1, 2)))[..., 0] == pytest.approx(
+        expected, abs=1e-4
+    )
+    assert np.isfinite(sampler.in_planes(np.full((3, 40, 3), np.nan), planes, np.zeros((1, 2)))).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_thin_link_along_the_wall_of_a_wide_lumen_is_centred_and_widened_to_it(seed):
+    rng, grid = np.random.default_rng(seed), Volume(np.zeros((60, 80, 80), np.float32), np.diag([-0.6, 0.6, 0.8, 1]))
+    (along, aside, _), middle = Rotation.random(rng=rng).as_matrix(), grid.to_ras(np.divide(grid.shape, 2))
+    radius = rng.uniform(3, 5)
+    paint(grid, Tube(middle - 20 * along, middle + 20 * along, radius), -1000)
+    points = middle + 0.4 * radius * aside + np.linspace(-12, 12, 33)[:, None] * along
+    ends = Centerlines(points[[0, -1]], points[[0, -1]], np.array([-1, -1]), np.ones(2))
+    fitted, radii = fit_to_lumen(CtSampler(grid, points), points, 1, ends, np.arange(2))
+    assert np.allclose(fitted[[0, -1]], points[[0, -1]])
+    assert np.linalg.norm(np.cross(fitted[10:-10] - middle, along), axis=1).max() < 0.5
+    assert radii[10:-10] == pytest.approx(radius - 0.4, abs=0.5)

@@ -5,9 +5,9 @@ calibre would read as a stenosis that the patient does not have.
 """
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
 
-from repair.gaps.sampler import CtSampler
+from repair.compiled import compiled
+from repair.gaps.sampler import CtSampler, trilinear
 from repair.imaging.curves import arc_lengths, evenly_spaced, ring, smoothed, unit
 from repair.tree.centerlines import Centerlines
 
@@ -15,10 +15,9 @@ LUMEN_HU = -750
 WIDE_MM, WIDEST_MM = 2, 20
 _AIR_HU, _WALL_HU = -940, -400
 _STEP_MM = 0.4
-_DISTANCES = np.arange(0, WIDEST_MM, _STEP_MM)
+_MOST_STEPS, _WALL_STEPS = round(WIDEST_MM / _STEP_MM), 5  # a wall must come this soon after the air
 _PLANES = np.eye(3)[[[0, 1], [1, 2], [2, 0]]]
-_RAYS = ring(12)
-_DIRECTIONS = (_RAYS @ _PLANES).reshape(-1, 3)
+_DIRECTIONS = (ring(12) @ _PLANES).reshape(-1, 3)
 
 
 def fit_to_lumen(
@@ -66,16 +65,32 @@ def _centred(sampler: CtSampler, points: np.ndarray) -> tuple[np.ndarray, np.nda
 
 def _distances_to_wall(sampler: CtSampler, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """(point, direction) millimetres of air, and the radius of the lumen at each point: zero where there is none."""
-    centres = np.repeat(points[:, None], len(_PLANES), axis=1)
-    samples = sampler.in_planes(centres, _PLANES, (_RAYS[:, None] * _DISTANCES[:, None]).reshape(-1, 2))
-    # Smoothing, and ignoring the shortest ray, keep a grain of noise from passing for a wall.
-    samples = uniform_filter1d(samples.reshape(len(points), len(_DIRECTIONS), -1), 3)
-    air = np.logical_and.accumulate(samples < LUMEN_HU, axis=2)
-    reach = air.sum(axis=2) * _STEP_MM
+    origins, steps = sampler.volume.to_index(points), sampler.in_voxels(_STEP_MM * _DIRECTIONS)
+    air, pure_air, walled = _march(sampler.volume.array, origins.astype(np.float32), steps.astype(np.float32))
+    reach = air * _STEP_MM
+    # Ignoring the shortest ray keeps a grain of noise from passing for a wall.
     _, nearest, *_, typical = np.sort(reach)[:, : len(_DIRECTIONS) // 2].T
     # Lung must not widen a link, and a thin wall lets rays out into it. So most rays have to end at a solid wall,
     # and within a few radii, unless they cross nothing but air: the point may lie at the edge of a wide lumen.
-    wall = (reach[..., None] + 2 > _DISTANCES) & (samples > _WALL_HU)
-    pure_air = (air & (samples < _AIR_HU)).sum(axis=(1, 2)) > 0.6 * air.sum(axis=(1, 2))
-    in_lumen = (wall.any(axis=2).mean(axis=1) > 0.65) & ((typical < 2 * nearest + 2.5) | pure_air)
+    hollow = pure_air.sum(axis=1) > 0.6 * air.sum(axis=1)
+    in_lumen = (walled.mean(axis=1) > 0.65) & ((typical < 2 * nearest + 2.5) | hollow)
     return reach, np.maximum(nearest - _STEP_MM / 2, 0) * in_lumen
+
+
+@compiled(nogil=True)
+def _march(hu: np.ndarray, origins: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """(3, point, ray): the steps through air, how many of them are pure air, and whether a solid wall follows."""
+    found = np.zeros((3, len(origins), len(steps)), np.int32)
+    for point, ray in np.ndindex(found.shape[1:]):
+        (z, y, x), (step_z, step_y, step_x) = origins[point], steps[ray]
+        before = here = trilinear(hu, z, y, x)
+        taken = air = pure_air = walled = 0
+        while taken < min(air + _WALL_STEPS, _MOST_STEPS) and not walled:
+            ahead = np.float32(taken + 1)
+            after = trilinear(hu, z + ahead * step_z, y + ahead * step_y, x + ahead * step_x)
+            mean = (before + here + after) / 3  # against noise
+            if air == taken and mean < LUMEN_HU:
+                air, pure_air = air + 1, pure_air + (mean < _AIR_HU)
+            before, here, taken, walled = here, after, taken + 1, int(mean > _WALL_HU)
+        found[0, point, ray], found[1, point, ray], found[2, point, ray] = air, pure_air, walled
+    return found

@@ -36,7 +36,7 @@ def profiles(candidates: Candidates, sampler: CtSampler) -> np.ndarray:
     # A frayed end says little about the lumen it lies in, so two rings are sized for the main bronchi and the trachea.
     distances = np.hstack([distances, np.full((len(path), 2), [6, 12])])
     offsets = (distances[:, :, None, None] * ring(_RAYS)).reshape(len(path), -1, 2)
-    offsets = np.concatenate([np.zeros((len(path), 1, 2)), offsets], axis=1)[:, None]
+    offsets = np.concatenate([np.zeros((len(path), 1, 2)), offsets], axis=1)
     samples = (np.minimum(sampler.in_planes(path, cross_planes(even), offsets), 200) + 700) / 300
 
     centre, rings = samples[..., :1], samples[..., 1:].reshape(*path.shape[:2], -1, _RAYS)

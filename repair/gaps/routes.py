@@ -17,7 +17,7 @@ def lumen_cost(sampler: CtSampler, curves: np.ndarray, radii: np.ndarray, shifts
     Darkness alone misleads: parenchyma is darker than a thin airway. `shifts` is (curve, shift, 2), in millimetres.
     """
     probes = shifts[:, :, None] + _PROBE * (radii + 0.8)[:, None, None, None]
-    samples = sampler.in_planes(curves[:, 1:-1], cross_planes(curves)[:, 1:-1], probes.reshape(len(curves), 1, -1, 2))
+    samples = sampler.in_planes(curves[:, 1:-1], cross_planes(curves)[:, 1:-1], probes.reshape(len(curves), -1, 2))
     samples = samples.reshape(*samples.shape[:2], -1, len(_PROBE))
     centre = samples[..., 0]
     # The darker of two opposite sides, so that lying beside a vessel does not count as having a wall.

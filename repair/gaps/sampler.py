@@ -1,9 +1,8 @@
 """Reading the CT between its voxels."""
 
 import numpy as np
-import torch
-from torch.nn import functional
 
+from repair.compiled import compiled
 from repair.imaging.volume import Volume
 
 _MARGIN_MM = 20
@@ -18,19 +17,53 @@ class CtSampler:
         high = np.maximum(indices.max(axis=0) + margin + 1, low + 2).astype(int)
         part = ct.crop(tuple(map(slice, low, high)))
         self.volume = part.with_array(part.array.astype(np.float32, order="C"))
-        # grid_sample wants (i, j, k), each from -1 to 1.
-        to_grid = part.ras_to_index * (2 / np.subtract(part.shape, 1))[:, None] - [0, 0, 0, 1]
-        self._to_grid = to_grid[::-1]
 
     def in_planes(self, centres: np.ndarray, planes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """HU at centres (n, s, 3) + offsets @ planes (n, s, 2, 3), shaped (n, s, m).
 
-        `offsets` are in millimetres, and broadcast to (n, s, m, 2).
+        `offsets` are in millimetres: (m, 2) for all, or (n, m, 2).
         """
-        linear, shift = self._to_grid[:, :3].T, self._to_grid[:, 3]
-        origin, axes, across = (
-            torch.from_numpy(array.astype(np.float32)) for array in (centres @ linear + shift, planes @ linear, offsets)
-        )
-        grid = across @ axes + origin[:, :, None]
-        volume = torch.from_numpy(self.volume.array).expand(len(grid), 1, -1, -1, -1)
-        return functional.grid_sample(volume, grid[:, None], padding_mode="border", align_corners=True)[:, 0, 0].numpy()
+        parts = self.volume.to_index(centres), self.in_voxels(planes), offsets.reshape(-1, *offsets.shape[-2:])
+        return _in_planes(self.volume.array, *(np.ascontiguousarray(part, np.float32) for part in parts))
+
+    def in_voxels(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors @ self.volume.ras_to_index[:, :3].T
+
+
+@compiled()
+def _cell(place: np.float32, size: int) -> tuple[int, np.float32]:
+    """The voxel before `place`, and the share of the next. No place, not even NaN, leads outside the array."""
+    inside = min(place, np.float32(size - 1)) if place > 0 else np.float32(0)
+    before = min(int(inside), size - 2)
+    return before, inside - np.float32(before)
+
+
+@compiled()
+def _along_row(hu: np.ndarray, k: int, j: int, i: int, share: np.float32) -> np.float32:
+    first = hu[np.uintp(k), np.uintp(j), np.uintp(i)]  # unsigned indices spare the check for negative ones
+    return first + share * (hu[np.uintp(k), np.uintp(j), np.uintp(i + 1)] - first)
+
+
+@compiled()
+def trilinear(hu: np.ndarray, z: np.float32, y: np.float32, x: np.float32) -> np.float32:
+    (k, up), (j, down), (i, along) = _cell(z, hu.shape[0]), _cell(y, hu.shape[1]), _cell(x, hu.shape[2])
+    below, above = _along_row(hu, k, j, i, along), _along_row(hu, k + 1, j, i, along)
+    below += down * (_along_row(hu, k, j + 1, i, along) - below)
+    above += down * (_along_row(hu, k + 1, j + 1, i, along) - above)
+    return below + up * (above - below)
+
+
+@compiled(nogil=True)
+def _in_planes(hu: np.ndarray, origins: np.ndarray, axes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    samples = np.empty((origins.shape[0], origins.shape[1], offsets.shape[1]), np.float32)
+    for curve in range(origins.shape[0]):
+        own = curve % offsets.shape[0]
+        for point in range(origins.shape[1]):
+            origin, plane = origins[curve, point], axes[curve, point]
+            for sample in range(offsets.shape[1]):
+                first, second = offsets[own, sample, 0], offsets[own, sample, 1]
+                z = origin[0] + first * plane[0, 0] + second * plane[1, 0]
+                y = origin[1] + first * plane[0, 1] + second * plane[1, 1]
+                x = origin[2] + first * plane[0, 2] + second * plane[1, 2]
+                samples[curve, point, sample] = trilinear(hu, z, y, x)
+    return samples

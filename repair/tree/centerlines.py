@@ -187,7 +187,7 @@ def _cover(
         pace = np.minimum(np.abs(np.diff(distance[centres], prepend=np.inf)) / np.maximum(depth[centres] / 3, 1), 1)
         centres = centres[np.diff(np.floor(pace.cumsum() + 1e-9), prepend=0) > 0]
         for ball in lookup.query_ball_point(apart[centres], 1.25 * depth[centres] + 1.2, return_sorted=False):
-            covered[ball] = True
+            covered[np.fromiter(ball, np.intp, len(ball))] = True  # NumPy is slower to index with a list
 
         # The last stretch runs off the axis into a corner of the lumen's end: stop where a ball reaches the tip.
         blunt = np.flatnonzero(np.linalg.norm(points[path] - points[tip], axis=1) < 1.6 * depth[path] - 0.4)
