@@ -15,7 +15,8 @@ LUMEN_HU = -750
 WIDE_MM, WIDEST_MM = 2, 20
 _AIR_HU, _WALL_HU = -940, -400
 _STEP_MM = 0.4
-_MOST_STEPS, _WALL_STEPS = round(WIDEST_MM / _STEP_MM), 5  # a wall must come this soon after the air
+_MOST_STEPS = round(WIDEST_MM / _STEP_MM)
+_WALL_STEPS = 5  # a wall must come this soon after the air
 _PLANES = np.eye(3)[[[0, 1], [1, 2], [2, 0]]]
 _DIRECTIONS = (ring(12) @ _PLANES).reshape(-1, 3)
 
