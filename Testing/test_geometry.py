@@ -36,9 +36,15 @@ def test_reorienting_keeps_every_voxel_in_its_place_and_can_be_undone(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_resampling_finds_the_voxel_at_the_same_place(seed):
     volume = oblique_volume(seed)
-    other = volume.oriented(LPS).rescaled(np.zeros((20, 20, 20)), np.array([0.71, 0.83, 0.59]))
-    points = other.to_ras(np.argwhere(np.ones(other.shape)))
-    assert np.array_equal(volume.resampled_like(other).array.ravel(), volume.at(points))
+    parallel = volume.oriented(LPS).rescaled(np.zeros((20, 20, 20)), np.array([0.71, 0.83, 0.59]))
+    turned = Volume(parallel.array, oblique_volume(seed + 10).affine)
+    turned.affine[:3, 3] += volume.to_ras(np.array([2.2, 2.1, 2.3])) - turned.to_ras(np.full(3, 10))
+    for other in (parallel, turned):
+        points = other.to_ras(np.argwhere(np.ones(other.shape)))
+        assert volume.at(points).any()
+        assert np.array_equal(volume.resampled_like(other).array.ravel(), volume.at(points))
+    for away in 100 * np.vstack([np.eye(3), -np.eye(3)]):
+        assert not volume.resampled_like(parallel.rescaled(parallel.array, np.ones(3), away)).array.any()
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -109,15 +109,27 @@ class Volume:
             occupied = self.crop(bounding_box(self.array))
             corners = other.to_index(occupied.to_ras(np.array(list(np.ndindex(2, 2, 2))) * occupied.shape - 0.5))
             low, high = (edge.clip(0, other.shape).astype(int) for edge in (corners.min(0), corners.max(0) + 2))
-            box = tuple(map(slice, low, high))
-            matrix = self.ras_to_index @ other.crop(box).affine[:, [2, 1, 0, 3]]
-            array[box] = ndimage.affine_transform(self.array, matrix, 0, high - low, order=0, mode="grid-constant")
+            matrix, padded = occupied.ras_to_index @ other.affine[:, [2, 1, 0, 3]], np.pad(occupied.array, 1)
+            plane = tuple(map(slice, low[1:], high[1:]))
+            for k in range(low[0], high[0]):
+                array[k, *plane] = padded[_nearest_in_padded(matrix, (k, *np.ogrid[plane]), padded.shape)]
         return other.with_array(array)
 
     def same_grid(self, other: Volume) -> bool:
         """Whether every voxel lies within a tenth of a voxel of its twin; headers round their geometry."""
         corners = np.array(list(np.ndindex(2, 2, 2))) * self.shape
         return self.shape == other.shape and np.allclose(other.to_index(self.to_ras(corners)), corners, atol=0.1)
+
+
+def _nearest_in_padded(
+    matrix: np.ndarray, indices: tuple[int | np.ndarray, ...], shape: tuple[int, ...]
+) -> tuple[np.ndarray, ...]:
+    """Without its idle terms, an index between parallel grids stays one line long, which is many times faster."""
+    places = (
+        sum((weight * index for weight, index in zip(weights, indices, strict=True) if abs(weight) > 1e-6), offset)
+        for *weights, offset in matrix
+    )
+    return tuple(np.clip(place + 1.5, 0, side - 1).astype(np.intp) for place, side in zip(places, shape, strict=True))
 
 
 def shear(affine: np.ndarray) -> float:
