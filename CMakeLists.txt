@@ -133,6 +133,7 @@ set(LIBRARY_SCRIPTS
   repair/segment/__init__.py
   repair/segment/catalog.py
   repair/segment/checkpoint.py
+  repair/segment/decoder.py
   repair/segment/grid.py
   repair/segment/hardware.py
   repair/segment/lanes.py

@@ -137,6 +137,7 @@ def test_an_interrupted_round_ends_with_the_weights_of_an_unbroken_one(tmp_path,
     monkeypatch.setattr(network, "labelled_subjects", lambda *arguments: [])
     monkeypatch.setattr(network, "present_devices", lambda: ["cpu"])
     monkeypatch.setattr(network, "_SAVE_EVERY", 2)
+    monkeypatch.setattr(network, "fit_scout", lambda *arguments: torch.arange(33.0))
     folders = tmp_path / "broken", tmp_path / "unbroken"
     for folder in folders:
         folder.mkdir()
@@ -150,3 +151,4 @@ def test_an_interrupted_round_ends_with_the_weights_of_an_unbroken_one(tmp_path,
         for folder in (*(folder / "airways" for folder in folders), BUILT_IN_FOLDER)
     )
     assert torch.equal(resumed, unbroken) and (resumed != origin).float().mean() > 0.9
+    assert torch.equal(load_model(folders[0] / "airways").scout, torch.arange(33.0))

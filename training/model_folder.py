@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from repair.segment.model import SCOUT
+
 SPACING_MM = np.array([0.8, 0.7, 0.7])
 WINDOW_HU = (-1024, 400)
 MEAN_HU, STD_HU = -600, 400
@@ -39,7 +41,11 @@ def architecture(widths: Sequence[int], norm: str, last_stride: Sequence[int] = 
 
 
 def write_model_folder(
-    folder: Path, design: Mapping[str, Any], weights: Mapping[str, torch.Tensor], patch: Sequence[int]
+    folder: Path,
+    design: Mapping[str, Any],
+    weights: Mapping[str, torch.Tensor],
+    patch: Sequence[int],
+    scout: torch.Tensor | None = None,
 ) -> None:
     configuration = {
         "data_identifier": "nnUNetPlans_3d_fullres",
@@ -86,5 +92,6 @@ def write_model_folder(
         "trainer_name": "nnUNetTrainer",
         "init_args": {"configuration": "3d_fullres"},
         "inference_allowed_mirroring_axes": (1, 2),
+        SCOUT: scout,
     }
     torch.save(checkpoint, folder / "fold_all" / "checkpoint_final.pth")

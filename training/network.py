@@ -21,6 +21,7 @@ from training.data import TRAINING_SCANS, load_mask, load_scan
 from training.fitting import Fitter
 from training.labels import Subject, label, load_subject
 from training.model_folder import architecture, write_model_folder
+from training.scout import fit_scout
 
 DESIGN = architecture([16, 32, 48, 64], "torch.nn.BatchNorm3d")
 PATCH = [128, 128, 128]  # in smaller windows, a wide trachea has too little context
@@ -28,6 +29,7 @@ LEARNING_RATE = 1e-3
 LENIENCE = 0.5
 FINAL_LENIENCE = -0.3  # added to the finished logit; chosen on the scans set aside
 REPEATS = {"cpu": 0, "cuda": 12}  # earlier patches in each batch
+SCOUT_BATCHES = 200
 _SAVE_EVERY = 250
 
 
@@ -53,7 +55,8 @@ def train(work: Path, origin: Path, steps: int) -> None:
             optimiser.load_state_dict(state)
         first = saved["step"]
 
-    stream = batches(labelled_subjects(work, origin), range(first, steps), REPEATS[device.type], device)
+    subjects = labelled_subjects(work, origin)
+    stream = batches(subjects, range(first, steps), REPEATS[device.type], device)
     started, losses = time.perf_counter(), []
     for step, batch in enumerate(stream, first + 1):
         losses.append(fitter.step(batch, LEARNING_RATE * min(step / 100, 1 - (step - 1) / steps)))
@@ -64,7 +67,8 @@ def train(work: Path, origin: Path, steps: int) -> None:
             loss, seconds = torch.stack(losses[-_SAVE_EVERY:]).mean().item(), time.perf_counter() - started
             print(json.dumps({"step": step, "loss": round(loss, 4), "seconds": round(seconds)}), flush=True)
     add_to_logit(network, FINAL_LENIENCE)
-    write_model_folder(work / "airways", DESIGN, network.cpu().state_dict(), PATCH)
+    scout = fit_scout(network, batches(subjects, range(SCOUT_BATCHES), 0, device))
+    write_model_folder(work / "airways", DESIGN, network.cpu().state_dict(), PATCH, scout)
 
 
 if __name__ == "__main__":

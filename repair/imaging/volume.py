@@ -112,7 +112,7 @@ class Volume:
             matrix, padded = occupied.ras_to_index @ other.affine[:, [2, 1, 0, 3]], np.pad(occupied.array, 1)
             plane = tuple(map(slice, low[1:], high[1:]))
             for k in range(low[0], high[0]):
-                array[k, *plane] = padded[_nearest_in_padded(matrix, (k, *np.ogrid[plane]), padded.shape)]
+                array[k][plane] = padded[_nearest_in_padded(matrix, (k, *np.ogrid[plane]), padded.shape)]
         return other.with_array(array)
 
     def same_grid(self, other: Volume) -> bool:

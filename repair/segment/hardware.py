@@ -2,7 +2,9 @@
 
 import copy
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +16,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from repair.errors import InputError
 from repair.segment import winograd
-from repair.segment.lanes import WIDTH
+from repair.segment.decoder import Decoder, ScoutedDecoder
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,23 @@ def within_memory[Result](job: Callable[[Hardware], Result], hardware: Hardware)
             warnings = ["The GPU ran out of memory, so it was given one window at a time."]
 
 
-def tuned(network: nn.Module, dimensions: int, hardware: Hardware) -> nn.Module:
-    """A copy of an evaluating network that computes the same function faster."""
+@contextmanager
+def window_mapper(in_pairs: bool) -> Iterator[Callable[..., Iterator[torch.Tensor]]]:
+    """A `map`. Two windows, with half of the threads each, waste less time between small layers than one with all."""
+    threads = torch.get_num_threads()
+    if not in_pairs or threads == 1:
+        yield map
+        return
+    pool = ThreadPoolExecutor(2, initializer=torch.set_num_threads, initargs=((threads + 1) // 2,))
+    try:
+        yield pool.map
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)  # or each later thread would start with the half
+
+
+def tuned(network: nn.Module, dimensions: int, hardware: Hardware, scout: torch.Tensor | None = None) -> nn.Module:
+    """A copy of an evaluating network that computes the same function faster; with a `scout`, only near lumen."""
     network = copy.deepcopy(network)
     for block in [module for module in network.modules() if isinstance(module, ConvDropoutNormReLU)]:
         layers = [layer for layer in block.all_modules if "Dropout" not in type(layer).__name__]
@@ -87,8 +104,9 @@ def tuned(network: nn.Module, dimensions: int, hardware: Hardware) -> nn.Module:
             layers = [_as_group_norm(layer) for layer in layers]
             layers = _in_float32(*layers) if hardware.dtype == torch.float32 else layers
         block.all_modules = nn.Sequential(*layers)
-    if hardware == Hardware(torch.device("cpu"), torch.float32) and isinstance(network.decoder, UNetDecoder):
-        network.decoder = _Decoder(network.decoder)
+    if hardware.device.type == "cpu" and isinstance(decoder := network.decoder, UNetDecoder):
+        head = _in_float32(decoder.seg_layers[-1])[0] if hardware.dtype == torch.float32 else decoder.seg_layers[-1]
+        network.decoder = Decoder(decoder, head) if scout is None else ScoutedDecoder(decoder, head, scout)
     network.to(hardware.device, hardware.dtype)
     return network.to(memory_format=hardware.layout(dimensions))
 
@@ -99,24 +117,6 @@ def _in_float32(conv: nn.Module, *rest: nn.Module) -> list[nn.Module]:
             return [winograd.Winograd(conv, rest[0].negative_slope)]
         return [winograd.Winograd(conv, 1), *rest]
     return [_ThroughOneDnn(conv) if torch.backends.mkldnn.is_available() else conv, *rest]
-
-
-class _Decoder(nn.Module):
-    """nnU-Net's, less the copy that joins each skip to the features, wherever `Winograd` can read the two apart."""
-
-    def __init__(self, decoder: UNetDecoder) -> None:
-        super().__init__()
-        self.enlargers, self.stages = decoder.transpconvs, decoder.stages
-        (self.head,) = _in_float32(decoder.seg_layers[-1])
-
-    def forward(self, skips: list[torch.Tensor]) -> torch.Tensor:
-        features = skips.pop()
-        for enlarge, stage in zip(self.enlargers, self.stages, strict=True):
-            pair = enlarge(features), skips.pop()
-            fitting = pair[0].shape == pair[1].shape and pair[0].shape[1] % WIDTH == 0
-            apart = fitting and isinstance(stage.convs[0].all_modules[0], winograd.Winograd)
-            features = stage(pair if apart else torch.cat(pair, 1))
-        return self.head(features)
 
 
 class _ThroughOneDnn(nn.Module):

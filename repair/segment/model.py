@@ -18,6 +18,7 @@ from repair.errors import InputError
 from repair.imaging.volume import LPS, RAS
 from repair.segment.checkpoint import find_checkpoint, read_checkpoint
 
+SCOUT = "repair_scout"  # its key in a checkpoint
 _FOLDS = "fold_[0-9]*", "fold_all"
 # nnU-Net imports and calls whatever the plans name, so a plans file could run code. Only these may be named.
 _ALLOWED_CLASSES = {
@@ -56,7 +57,10 @@ class Lumen:
 
 @dataclass(frozen=True)
 class Model:
-    """`directions` are those of the i, j and k axes of the array that the networks expect."""
+    """`directions` are those of the i, j and k axes of the array that the networks expect.
+
+    Only the built-in network's recipe makes a `scout`; see `ScoutedDecoder`.
+    """
 
     sha256: str
     configuration: ConfigurationManager
@@ -65,6 +69,7 @@ class Model:
     folds: list[torch.nn.Module]
     lumen: Lumen
     mirror_axes: tuple[int, ...]
+    scout: torch.Tensor | None
 
     @property
     def window_independent(self) -> bool:
@@ -120,6 +125,7 @@ def _load(folder: Path, lumen_label: str | None) -> Model:
         [_network(configuration, labels.num_segmentation_heads, saved["network_weights"]) for saved in checkpoints],
         _lumen(labels, lumen_label),
         tuple(checkpoints[0].get("inference_allowed_mirroring_axes") or ()),
+        checkpoints[0].get(SCOUT) if len(checkpoints) == 1 else None,
     )
 
 

@@ -11,7 +11,7 @@ from nnunetv2.preprocessing.normalization.default_normalization_schemes import C
 from repair.imaging.volume import Box, Volume, voxel_indices
 from repair.imaging.voxels import Voxels
 from repair.segment.grid import Grid
-from repair.segment.hardware import Hardware, tuned
+from repair.segment.hardware import Hardware, tuned, window_mapper
 from repair.segment.model import Lumen, Model
 from repair.segment.resample import axis_orders, resample, support
 from repair.segment.windows import Window, plan_windows
@@ -108,27 +108,31 @@ def _blend_windows(
 ) -> torch.Tensor:
     """The model's scores over `box`, in half precision as nnU-Net keeps them."""
     dimensions = len(model.configuration.patch_size)
-    networks = [tuned(fold, dimensions, hardware) for fold in model.folds]
+    networks = [tuned(fold, dimensions, hardware, model.scout) for fold in model.folds]
     flips = [[axis + 2 for axis in axes] for count in range(4) for axes in combinations(mirror_axes, count)]
+
+    def place(window: Window) -> Box:
+        pairs = zip(window.box, box, strict=True)
+        return tuple(slice(own.start - outer.start, own.stop - outer.start) for own, outer in pairs)
+
+    @torch.inference_mode()  # which holds for one thread
+    def weighted(window: Window) -> torch.Tensor:
+        patch = image[place(window)].to(hardware.device)
+        inputs = patch.reshape(1, 1, *patch.shape[-dimensions:])
+        logits = torch.zeros((), device=hardware.device)
+        for network, axes in product(networks, flips):
+            flipped = network(inputs.flip(axes).to(memory_format=hardware.layout(dimensions)))
+            logits = logits + flipped.flip(axes).float()
+        across, down, along = (torch.from_numpy(weights).to(hardware.device) for weights in window.weights)
+        weights = across[:, None, None] / (len(networks) * len(flips)) * torch.outer(down, along)
+        return (model.lumen.over_background(logits.reshape(-1, *patch.shape)) * weights).to(hardware.storage)
+
     scores = torch.zeros((model.lumen.count, *image.shape), dtype=torch.float16, device=hardware.storage)
-    with torch.backends.cudnn.flags(enabled=True, benchmark=True, deterministic=True):
-        for done, window in enumerate(windows, 1):
-            place = [
-                slice(own.start - outer.start, own.stop - outer.start)
-                for own, outer in zip(window.box, box, strict=True)
-            ]
-            patch = image[*place].to(hardware.device)
-            inputs = patch.reshape(1, 1, *patch.shape[-dimensions:])
-            logits = torch.zeros((), device=hardware.device)
-            for network, axes in product(networks, flips):
-                logits = (
-                    logits + network(inputs.flip(axes).to(memory_format=hardware.layout(dimensions))).flip(axes).float()
-                )
-            across, down, along = (torch.from_numpy(weights).to(hardware.device) for weights in window.weights)
-            weights = across[:, None, None] / (len(networks) * len(flips)) * torch.outer(down, along)
-            weighted = model.lumen.over_background(logits.reshape(-1, *patch.shape)) * weights
-            scores[:, *place] += weighted.to(hardware.storage)
-            progress(done / len(windows))
+    in_pairs = model.scout is not None and hardware.device.type == "cpu"  # a larger network's window takes gigabytes
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True, deterministic=True), window_mapper(in_pairs) as each:
+        for index, own in enumerate(each(weighted, windows)):
+            scores[:, *place(windows[index])] += own
+            progress((index + 1) / len(windows))
     return scores.cpu()
 
 
