@@ -6,16 +6,18 @@ from scipy import ndimage
 
 from repair.gaps.anatomy import adrift, through_trachea_wall, tying
 from repair.gaps.assembly import apply_links
-from repair.gaps.candidates import Candidates
+from repair.gaps.candidates import Candidates, find_candidates
 from repair.gaps.classifier import load_classifier
 from repair.gaps.corners import welded
 from repair.gaps.link import Link
 from repair.gaps.pieces import Pieces
 from repair.gaps.proposal import by_merit, find_root, propose_links
+from repair.gaps.sampler import CtSampler
 from repair.imaging.chest import find_chest
 from repair.imaging.volume import Volume
-from repair.imaging.voxels import ALL_NEIGHBOURS
+from repair.imaging.voxels import ALL_NEIGHBOURS, Voxels
 from repair.phantom import Tube, paint
+from repair.tree.centerlines import Centerlines, trace_centerlines
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +64,19 @@ def test_open_cuts_are_bridged_inside_the_lumen_from_proximal_to_distal(phantom,
         middles = [tube.start + (start + stop) / 2 * (tube.end - tube.start) for tube, start, stop in cuts]
         tube = cuts[np.linalg.norm(middles - (first + last) / 2, axis=1).argmin()][0]
         assert (last - first) @ (tube.end - tube.start) > 0
+
+
+def test_a_stray_piece_far_away_changes_no_candidate(phantom, cut):
+    lines = trace_centerlines(Voxels.of(cut((2, 0.2, 0.9), (8, 0.05, 0.5), (3, 0.3, 0.4))))
+    sampler, stray = CtSampler(phantom.ct, lines.points), [[1e3, 0, 0]]
+    points, anchors = np.vstack([stray, lines.points]), np.vstack([stray, lines.anchors])
+    parents = np.append(-1, np.where(lines.parents < 0, -1, lines.parents + 1))
+    plain, shifted = (
+        find_candidates(each, sampler)
+        for each in (lines, Centerlines(points, anchors, parents, np.append(1, lines.radii)))
+    )
+    assert len(plain) > 20 and np.array_equal(shifted.nodes, plain.nodes + 1)
+    assert np.allclose(shifted.routes, plain.routes)
 
 
 def test_a_plug_is_an_obstruction_and_stays_open(phantom, repair, open_tree):

@@ -108,9 +108,9 @@ def _within_reach(
     lines: Centerlines, ends: np.ndarray, outward: np.ndarray, reach: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """(n, 2) pairs of an end and a point of another piece ahead of it, and their gap lengthened by its turns."""
-    targets = np.union1d(ends, np.arange(0, len(lines.points), 2))
-    nearby = KDTree(lines.points[targets]).query_ball_point(lines.points[ends], reach)
-    source, target = np.repeat(ends, [len(found) for found in nearby]), targets[np.concatenate(nearby).astype(int)]
+    # Every point is a target: with every other one, a voxel more or less anywhere would change links all over.
+    nearby = KDTree(lines.points).query_ball_point(lines.points[ends], reach)
+    source, target = np.repeat(ends, [len(found) for found in nearby]), np.concatenate(nearby).astype(int)
     source, target = (side[lines.pieces[source] != lines.pieces[target]] for side in (source, target))
 
     chord = lines.points[target] - lines.points[source]
