@@ -59,6 +59,16 @@ def test_from_one_block_an_airway_is_followed_to_all_its_ends(model, window, mon
     assert tree.sum() > 5000 and (scores(model, window, model.scout)[tree] > 0).all()
 
 
+def test_a_torch_without_onednn_gives_the_same_scores(model, window, monkeypatch):
+    """As on a Mac, where its layers leave channels-last."""
+    monkeypatch.setattr(decoder, "_CROWDED", 1)
+    window = window[..., 24:40, 16:40, 24:56].clone()
+    usual = scores(model, window, model.scout)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    assert (usual > 0).any() and np.allclose(scores(model, window, model.scout), usual, atol=1e-2)
+
+
 def test_a_crowded_window_is_computed_whole(model, window):
     eager, window = torch.cat([model.scout[:-1], torch.tensor([1e3])]), window[..., :32, :32, :32].clone()
     assert np.array_equal(scores(model, window, eager), scores(model, window, None))
