@@ -11,7 +11,7 @@ from repair.segment.lanes import WIDTH
 from repair.segment.winograd import Winograd
 
 BLOCK = 8  # voxels along a side
-NEAR, FAR = -2.0, -10.0  # the score above which an airway may run on; and about the highest in an empty block
+NEAR, FAR = -2.0, -10.0  # the score above which an airway may run on; and that of an empty block
 _CROWDED = 0.2  # with more of its blocks to do, their halos cost more than the rest of the window
 _HALO = 2  # voxels that a stage's two convolutions read beyond a block
 _AT_ONCE = 32  # blocks; always as many, since oneDNN builds a kernel for each new shape
@@ -31,7 +31,10 @@ class Decoder(nn.Module):
         return self._last_stage(features, skips.pop())
 
     def _last_stage(self, features: torch.Tensor, skip: torch.Tensor) -> torch.Tensor:
-        return self.head(self.stages[-1](_joined(self.stages[-1], self.enlargers[-1](features), skip)))
+        current = _joined(self.stages[-1], self.enlargers[-1](features), skip)
+        for conv in self.stages[-1].convs:  # one by one, so that each input is freed before the next output is made
+            current = conv(current)
+        return self.head(current)
 
 
 class ScoutedDecoder(Decoder):
