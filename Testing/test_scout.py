@@ -1,4 +1,4 @@
-import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -28,6 +28,13 @@ def window(phantom):
     """Both main bronchi, which leave through its sides."""
     hu = phantom.ct.array[90:154, 70:142, 96:184].clip(*WINDOW_HU)
     return torch.from_numpy((hu - MEAN_HU) / STD_HU).float()[None, None].to(memory_format=torch.channels_last_3d)
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
 
 
 def scores(model, window, scout, hardware=EXACT):
@@ -81,27 +88,21 @@ def test_a_fitted_scout_finds_the_lumen_of_a_window_that_it_has_not_seen_in_few_
     assert np.mean(scouted[whole > 0] > 0) > 0.999 and np.mean(scouted == decoder.FAR) > 0.6
 
 
-def test_windows_in_pairs_give_the_scores_of_windows_one_by_one(model, phantom, chest):
-    ct, before, found = phantom.ct.crop(np.s_[110:150, 80:130, 60:230]), torch.get_num_threads(), []
-    try:
-        for threads in (1, 2):
-            torch.set_num_threads(threads)
-            found.append(segment(ct, chest.region, model, EXACT, 0.5).scores)
-    finally:
-        torch.set_num_threads(before)
+def test_windows_in_pairs_give_the_scores_of_windows_one_by_one(model, phantom, chest, set_threads):
+    ct, found = phantom.ct.crop(np.s_[110:150, 80:130, 60:230]), []
+    for threads in (1, 2):
+        set_threads(threads)
+        found.append(segment(ct, chest.region, model, EXACT, 0.5).scores)
     assert (found[0] > 0).any() and torch.allclose(*found, atol=0.02)
 
 
-def test_a_cancelled_run_starts_no_more_windows_and_gives_its_threads_back():
-    before, halves, never = torch.get_num_threads(), [], threading.Event()
-    try:
-        torch.set_num_threads(4)
-        with pytest.raises(KeyboardInterrupt), window_mapper(True) as each:
-            results = each(lambda _: halves.append(torch.get_num_threads()) or never.wait(0.05), range(100))
-            next(results)
-            raise KeyboardInterrupt
-        with ThreadPoolExecutor() as later:
-            assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 4
-    finally:
-        torch.set_num_threads(before)
+def test_a_cancelled_run_starts_no_more_windows_and_gives_its_threads_back(set_threads):
+    halves = []
+    set_threads(4)
+    with pytest.raises(KeyboardInterrupt), window_mapper(True) as each:
+        results = each(lambda _: halves.append(torch.get_num_threads()) or time.sleep(0.05), range(100))
+        next(results)
+        raise KeyboardInterrupt
+    with ThreadPoolExecutor() as later:
+        assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 4
     assert set(halves) == {2} and len(halves) < 50
