@@ -12,6 +12,7 @@ from repair.segment.catalog import BUILT_IN_FOLDER
 from repair.segment.hardware import Hardware, tuned, window_mapper
 from repair.segment.model import load_model
 from repair.segment.runner import segment
+from repair.train import mistakes
 from training.model_folder import MEAN_HU, STD_HU, WINDOW_HU
 from training.scout import fit_scout
 
@@ -64,6 +65,12 @@ def test_from_one_block_an_airway_is_followed_to_all_its_ends(model, window, mon
     assert (scores(model, window, model.scout) == decoder.FAR).all()
     peaks[*np.argwhere(tree)[tree.sum() // 2] // decoder.BLOCK] = np.inf
     assert tree.sum() > 5000 and (scores(model, window, model.scout)[tree] > 0).all()
+
+
+def test_lenience_reaches_the_scout_of_a_copy_of_the_model(model, monkeypatch):
+    monkeypatch.setattr(mistakes, "segment", lambda ct, region, model, *rest: model)
+    lenient = mistakes.Segmenter(model, EXACT).predict(None, None, 1.5)
+    assert (lenient.scout - model.scout).tolist() == pytest.approx([0] * 32 + [1.5])
 
 
 def test_a_torch_without_onednn_gives_the_same_scores(model, window, monkeypatch):

@@ -34,6 +34,8 @@ class Segmenter:
         """With `lenience` added to the network's logit."""
         model = copy.deepcopy(self.model)
         add_to_logit(model.folds[0], lenience)
+        if model.scout is not None:
+            model.scout[-1] += lenience  # or it would pass over the faint fragments that lenience is for
         return segment(ct, region, model, self.hardware, default_step(model))
 
     def masks(self, subject: Subject, rng: np.random.Generator) -> list[Voxels]:
