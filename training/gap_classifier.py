@@ -44,7 +44,7 @@ class Source:
 
 
 @cache
-def _segmenter(model: str) -> Segmenter:
+def segmenter(model: str) -> Segmenter:
     return Segmenter(load_model(find_model(model)), choose_hardware())
 
 
@@ -52,7 +52,7 @@ def source_of(model: str, name: str) -> Source:
     """Trust what the network joins to the consensus, and doubt what else it or the baseline finds."""
     ct, consensus, single_pass = load_scan(name), load_mask(name), load_mask(name, "raw")
     chest = find_chest(ct)
-    found = ct.with_array(_segmenter(model).predict(ct, chest.region).mask.array | consensus.array)
+    found = ct.with_array(segmenter(model).predict(ct, chest.region).mask.array | consensus.array)
     subject = prepare(ct, chest, found, in_lungs(ct.with_array(found.array | single_pass.array), chest))
     return Source(name, subject, found.resampled_like(subject.ct).array, Voxels.of(single_pass))
 
@@ -66,7 +66,7 @@ def write_samples(model: str, source: Source, copy: int, path: Path) -> None:
     else:
         grainy = copy % 3 == 0
         patient = _diseased(source, rng) if rng.random() < (0.6 if grainy else 0.4) else subject
-        parts = _segmenter(model).samples(worse_copy(patient, rng, grainy), PLANTED, rng)
+        parts = segmenter(model).samples(worse_copy(patient, rng, grainy), PLANTED, rng)
     samples, kinds = with_kinds(parts)
     np.save(path, samples)
     np.save(path.with_suffix(".kinds.npy"), kinds)

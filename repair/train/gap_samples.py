@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from repair.gaps.candidates import find_candidates
+from repair.gaps.candidates import Candidates, find_candidates
 from repair.gaps.classifier import CHANNELS, POSITIONS, profiles
 from repair.gaps.link import LABELS
 from repair.gaps.pieces import Pieces
@@ -46,11 +46,15 @@ def real_samples(
     """Profiles and their labels, from the gaps and the false specks that a network left in a worse copy of the scan."""
     pieces = Pieces(mask)
     lines = trace_centerlines(pieces.voxels.subset(~(pieces.specks | pieces.swarming)[pieces.labels]))
+    return _judged(subject.lines, lines, originals(subject, lines), subject.plug_hu, sampler, rng)
+
+
+def originals(subject: Subject, lines: Centerlines) -> np.ndarray:
+    """For each point of a network's `lines`, that of the trusted tree; else whether it is false or unknown."""
     apart, nearest = KDTree(subject.lines.points).query(lines.points)
     doubted = np.bincount(lines.pieces, subject.possible.query(lines.points)[0] < 2) > 0
     elsewhere = np.where(doubted[lines.pieces], _UNKNOWN, _FALSE)
-    original = np.where(apart < subject.lines.radii[nearest] + 0.8, nearest, elsewhere)
-    return _judged(subject.lines, lines, original, subject.plug_hu, sampler, rng)
+    return np.where(apart < subject.lines.radii[nearest] + 0.8, nearest, elsewhere)
 
 
 def _judged(
@@ -65,6 +69,17 @@ def _judged(
     candidates = find_candidates(lines, sampler)
     if not len(candidates):
         return NO_SAMPLES
+    labels = true_labels(truth, candidates, original, plug_hu, sampler)
+    # False links are plentiful; favour the short ones, which are the ones that pass for airway.
+    wanted = (labels != PARENCHYMA) | (rng.random(len(labels)) < 0.1 + 3 / lengths(candidates.routes) ** 1.5)
+    chosen = wanted & (labels != UNSURE)
+    return (profiles(candidates[chosen], sampler), labels[chosen]) if chosen.any() else NO_SAMPLES
+
+
+def true_labels(
+    truth: Centerlines, candidates: Candidates, original: np.ndarray, plug_hu: np.ndarray, sampler: CtSampler
+) -> np.ndarray:
+    """Each candidate's place in `LABELS`, or `UNSURE`."""
     depth = distance_to_root(truth.points, truth.parents)
     routes = evenly_spaced(candidates.routes, 24)
     ends = original[candidates.nodes]
@@ -75,10 +90,7 @@ def _judged(
     on_axis = (labels == AIRWAY) & (KDTree(truth.points).query(routes)[0].max(axis=1) < _ON_AXIS_MM)
     labels[np.isin(labels, (AIRWAY, UNSURE)) & (ends >= 0).all(axis=1) & (peak > -150) & ~on_axis] = PARENCHYMA
     labels[((labels == AIRWAY) & (peak > -300)) | ((labels == OBSTRUCTION) & (peak < -650))] = UNSURE
-    # False links are plentiful; favour the short ones, which are the ones that pass for airway.
-    wanted = (labels != PARENCHYMA) | (rng.random(len(labels)) < 0.1 + 3 / lengths(routes) ** 1.5)
-    chosen = wanted & (labels != UNSURE)
-    return (profiles(candidates[chosen], sampler), labels[chosen]) if chosen.any() else NO_SAMPLES
+    return labels
 
 
 def _judge(truth: Centerlines, depth: np.ndarray, plug_hu: np.ndarray, ends: list[int], route: np.ndarray) -> int:
