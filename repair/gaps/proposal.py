@@ -11,6 +11,7 @@ from repair.gaps.anatomy import adrift, through_trachea_wall, tying
 from repair.gaps.calibre import fit_to_lumen
 from repair.gaps.candidates import Candidates, find_candidates
 from repair.gaps.classifier import GapNetwork, classify
+from repair.gaps.clutter import among_strays
 from repair.gaps.link import LABELS, Link
 from repair.gaps.pieces import Pieces
 from repair.gaps.sampler import CtSampler
@@ -62,6 +63,7 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
     ties = tying(joined, probabilities[:, LABELS.index("parenchyma")], widest, root_piece)
     barred = through_trachea_wall(ends, chest) | adrift(ends, joined, ties, root_piece, chest)
     probabilities[barred] = probabilities[barred] @ _PLUG_AS_PARENCHYMA
+    probabilities = among_strays(probabilities, joined, pieces.volumes_mm3)
 
     order = by_merit(candidates, probabilities, widest[joined])
     starts = [root_piece, *np.argsort(-widest, kind="stable")[: linkable.sum()].tolist()]
