@@ -88,6 +88,7 @@ set(LIBRARY_SCRIPTS
   repair/gaps/calibre.py
   repair/gaps/candidates.py
   repair/gaps/classifier.py
+  repair/gaps/clutter.py
   repair/gaps/corners.py
   repair/gaps/edits.py
   repair/gaps/link.py
