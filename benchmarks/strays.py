@@ -17,11 +17,9 @@ from repair.gaps.classifier import load_classifier
 from repair.gaps.link import LABELS, Link
 from repair.gaps.pieces import Pieces
 from repair.gaps.proposal import find_root, propose_links
-from repair.gaps.routes import STATIONS
 from repair.gaps.sampler import CtSampler
 from repair.gaps.threads import LENIENCE, mended
 from repair.imaging.chest import Chest, find_chest
-from repair.imaging.curves import evenly_spaced
 from repair.imaging.volume import Volume
 from repair.segment.catalog import BUILT_IN
 from repair.train.gap_samples import UNSURE, originals, true_labels
@@ -49,8 +47,7 @@ def judged(subject: Subject, chest: Chest, pieces: Pieces) -> list[Verdict]:
     links = propose_links(subject.ct, pieces, chest, find_root(pieces, chest), load_classifier())
     links = [link for link in links if link.first_choice]
     lines = trace_centerlines(pieces.voxels)
-    routes = np.concatenate([evenly_spaced(np.array([link.points]), STATIONS) for link in links])
-    candidates, sampler = candidates_along(lines, routes), CtSampler(subject.ct, lines.points)
+    candidates, sampler = candidates_along(lines, links), CtSampler(subject.ct, lines.points)
     truths = true_labels(subject.lines, candidates, originals(subject, lines), subject.plug_hu, sampler)
     return [(link, None if truth == UNSURE else LABELS[truth]) for link, truth in zip(links, truths, strict=True)]
 

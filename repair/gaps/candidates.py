@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 from scipy.spatial import KDTree
 
+from repair.gaps.link import Link
 from repair.gaps.routes import OPEN_HU, STATIONS, follow_lumen, lumen_cost, peak_hu
 from repair.gaps.sampler import CtSampler
 from repair.gaps.tracking import track_lumen
@@ -75,8 +76,9 @@ def find_candidates(lines: Centerlines, sampler: CtSampler) -> Candidates:
     return Candidates(nodes, calibre[nodes], routes, _contexts(lines, nodes, routes))
 
 
-def candidates_along(lines: Centerlines, routes: np.ndarray) -> Candidates:
-    """Given (n, STATIONS, 3) routes, such as those of reviewed links, as if the search had found them."""
+def candidates_along(lines: Centerlines, links: list[Link]) -> Candidates:
+    """Given links, such as reviewed ones, as if the search had found them."""
+    routes = np.concatenate([evenly_spaced(np.array([link.points]), STATIONS) for link in links])
     nodes = KDTree(lines.points).query(routes[:, [0, -1]])[1]
     return Candidates(nodes, _ends(lines)[2][nodes], routes, _contexts(lines, nodes, routes))
 

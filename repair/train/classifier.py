@@ -9,9 +9,8 @@ from repair.case import Case
 from repair.gaps.candidates import candidates_along
 from repair.gaps.classifier import GapNetwork, mirrored, profiles
 from repair.gaps.link import LABELS
-from repair.gaps.routes import OPEN_HU, STATIONS, peak_hu
+from repair.gaps.routes import OPEN_HU, peak_hu
 from repair.gaps.sampler import CtSampler
-from repair.imaging.curves import evenly_spaced
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
 from repair.segment.hardware import choose_hardware
@@ -62,11 +61,11 @@ def decided(ct: Volume, case: Case) -> Samples:
     if not links:
         return joined([])
     lines = trace_centerlines(Voxels.of(case.initial))
-    routes = np.concatenate([evenly_spaced(np.array([link.points]), STATIONS) for link in links])
-    sampler = CtSampler(ct, lines.points)
+    candidates, sampler = candidates_along(lines, links), CtSampler(ct, lines.points)
     accepted = np.array([link.decision == "accepted" for link in links])
-    may_be = {"airway": accepted, "parenchyma": ~accepted, "obstruction": peak_hu(sampler, routes) > OPEN_HU}
-    return profiles(candidates_along(lines, routes), sampler), np.column_stack([may_be[label] for label in LABELS])
+    meets_tissue = peak_hu(sampler, candidates.routes) > OPEN_HU
+    may_be = {"airway": accepted, "parenchyma": ~accepted, "obstruction": meets_tissue}
+    return profiles(candidates, sampler), np.column_stack([may_be[label] for label in LABELS])
 
 
 def balanced(kinds: np.ndarray, weights: np.ndarray) -> np.ndarray:
