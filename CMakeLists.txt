@@ -141,6 +141,7 @@ set(LIBRARY_SCRIPTS
   repair/segment/model.py
   repair/segment/resample.py
   repair/segment/runner.py
+  repair/segment/sharpening.py
   repair/segment/windows.py
   repair/segment/winograd.py
   repair/tables.py

@@ -125,6 +125,15 @@ def test_a_finished_batch_does_nothing_again_even_after_its_scans_move(finished,
     assert "archive" in summary(cases)["'=1+1"]["cause"]
 
 
+def test_a_batch_from_before_the_deep_setting_resumes_only_without_it(finished, tmp_path, refusal):
+    scans, cases = finished[0], shutil.copytree(finished[1], tmp_path / "cases")
+    earlier = json.loads((cases / "batch.json").read_bytes())
+    del earlier["options"]["deep"]
+    (cases / "batch.json").write_text(json.dumps(earlier))
+    assert "begun with deep False" in refusal("batch", scans, "-o", cases, "--deep")
+    assert main(["batch", str(scans), "-o", str(cases)]) == 0
+
+
 def test_what_would_spoil_a_whole_batch_is_refused_at_once(finished, tmp_path, refusal):
     scans, cases = finished
     assert "holds no DICOM" in refusal("batch", tmp_path, "-o", tmp_path / "out")

@@ -36,6 +36,15 @@ def test_a_real_scan_gives_one_tree_that_holds_the_consensus_and_goes_deeper_wit
     assert depth.dice >= 0.89 and evaluate(beside.to_mask(), consensus).dice >= 0.92
 
 
+def test_the_deep_setting_doubles_the_peer_on_a_smooth_kernel_without_a_leak(tmp_path):
+    name = "LIDC-IDRI-0004"
+    with scan_path(name) as scan:
+        case = pipeline.run(scan, tmp_path / "case", settings=pipeline.Settings(deep=True))
+    depth = measure(load_scan(name), case.airways, load_mask(name), load_mask(name, "raw"))
+    assert depth.length_gain >= 2.2 and depth.found >= 0.96
+    assert depth.leak_ml < 0.1 and depth.tangle_mm < 20
+
+
 @pytest.mark.parametrize("name", ["LIDC-IDRI-0004", "LIDC-IDRI-0314", "NSCLC-Radiogenomics-R01-001"])
 def test_a_lung_lost_to_a_broken_main_bronchus_comes_back(name, tmp_path):
     with scan_path(name) as scan:

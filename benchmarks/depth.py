@@ -52,15 +52,19 @@ def contrast_along(ct: Volume, tree: AirwayTree) -> np.ndarray:
     return wall_contrast(ct, tree.points, along, tree.radii)
 
 
+def outside(mask: Volume, points: np.ndarray) -> np.ndarray:
+    return KDTree(Voxels.of(mask).points).query(points)[0] > BEYOND_MM
+
+
 def measure(ct: Volume, tree: Volume, consensus: Volume, single_pass: Volume) -> Depth:
     """Both trees are traced as `repair analyze` does it, so spurs add no length."""
     voxels = Voxels.of(tree)
     (own, owners), peer = trace_tree(voxels), trace_tree(Voxels.of(largest_piece(single_pass)))[0]
     contrast = contrast_along(ct, own)
-    beyond = KDTree(Voxels.of(consensus).points).query(own.points)[0] > BEYOND_MM
+    beyond = outside(consensus, own.points)
     leaking = beyond & (contrast <= WALL_HU) & (own.radii > LEAK_MM)
 
-    missed = KDTree(voxels.points).query(peer.points)[0] > BEYOND_MM
+    missed = outside(tree, peer.points)
     child = np.flatnonzero(missed & missed[peer.parents] & (peer.parents >= 0))
     lost = np.bincount(components(len(missed), child, peer.parents[child]), peer.steps_mm * missed)
     scores = evaluate(tree, consensus)

@@ -1,43 +1,51 @@
-"""Whether branches with no clear wall are real: blur a scan, and seek its unwalled centreline in the sharp one."""
+"""Whether branches with no clear wall are real: blur a scan, and seek its faint centreline in the sharp one."""
 
 import argparse
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
-from scipy.spatial import KDTree
 
-from benchmarks.depth import BEYOND_MM, contrast_along
+from benchmarks.deep import DEEP, tree_of
+from benchmarks.depth import contrast_along, outside
 from repair import pipeline
 from repair.case import read_case
 from repair.imaging.files import write_volume
-from repair.imaging.voxels import Voxels
+from repair.train.scanners import noise
 from training.data import SET_ASIDE_SCANS, load_scan
 from training.walls import WALL_HU
 
 BLUR_MM = 0.6
+NOISE_HU = 14  # blur takes away more noise than a smooth kernel does
 
 
-def row(name: str, cases: Path, folder: Path) -> str:
-    sharp = load_scan(name)
-    blurred = sharp.with_array(ndimage.gaussian_filter(sharp.array, BLUR_MM / sharp.spacing, output=np.float32))
+def rows(name: str, cases: Path, folder: Path) -> Iterator[str]:
+    sharp, known = load_scan(name), read_case(cases / f"{name}-builtin").airways
+    hu = ndimage.gaussian_filter(sharp.array, BLUR_MM / sharp.spacing, output=np.float32)
+    blurred = sharp.with_array(hu + noise(hu.shape, NOISE_HU, False, np.random.default_rng(0)))
     write_volume(blurred, folder / "blurred.nii")
-    analysis = pipeline.run(folder / "blurred.nii", folder / name).analysis
-    assert analysis
-    tree = analysis.tree
-    faint = contrast_along(blurred, tree) <= WALL_HU
-    points = tree.points[faint]
-    walled = contrast_along(sharp, tree)[faint] > WALL_HU
-    found = KDTree(Voxels.of(read_case(cases / f"{name}-builtin").airways).points).query(points)[0] < BEYOND_MM
-    lengths = f"{tree.steps_mm.sum():,.0f} | {tree.steps_mm[faint].sum():,.0f}"
-    return f"| {name} | {lengths} | {found.mean():.0%} | {walled.mean():.0%} |"
+    usual, deep = (
+        pipeline.run(folder / "blurred.nii", folder / name, settings=way) for way in (pipeline.DEFAULTS, DEEP)
+    )
+    for title, tree, faint in (
+        ("unwalled", tree_of(usual), contrast_along(blurred, tree_of(usual)) <= WALL_HU),
+        ("added by `--deep`", tree_of(deep), outside(usual.airways, tree_of(deep).points)),
+    ):
+        found, walled = ~outside(known, tree.points[faint]), contrast_along(sharp, tree)[faint] > WALL_HU
+        own = f"{tree.steps_mm[faint].sum():,.0f} of {tree.steps_mm.sum():,.0f}"
+        wall_hu = np.median(contrast_along(blurred, tree)[faint])
+        yield f"| {name} | {title} | {own} | {wall_hu:.0f} | {found.mean():.0%} | {walled.mean():.0%} |"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", type=Path, help="the output of benchmarks.accuracy")
     cases = parser.parse_args().cases
-    print("| blurred scan | length, mm | unwalled, mm | of that, in the sharp scan's tree | walled there |")
+    print(
+        "| blurred scan | centreline | mm | wall, HU | in the sharp scan's tree | walled there |\n" + "|---" * 6 + "|"
+    )
     with tempfile.TemporaryDirectory() as temporary:
-        print("|---" * 5 + "|", *(row(name, cases, Path(temporary)) for name in SET_ASIDE_SCANS), sep="\n")
+        for scan in SET_ASIDE_SCANS:
+            print(*rows(scan, cases, Path(temporary)), sep="\n", flush=True)

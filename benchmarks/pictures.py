@@ -63,13 +63,30 @@ def draw_links(ct: Volume, initial: Volume, links: Sequence[Link], path: Path) -
     draw_stretches(ct, initial, stretches, path)
 
 
-def draw_stretches(ct: Volume, mask: Volume, stretches: Sequence[Stretch], path: Path, columns: int = 10) -> None:
-    """Two straightened reformats of each at right angles, first point up, with the mask outlined."""
-    rows = -(-len(stretches) // columns)
-    figure = Figure((2 * columns, 2.3 * rows), layout="constrained")
+def _sheet(count: int, columns: int, width: float, height: float) -> tuple[Figure, np.ndarray]:
+    rows = -(-count // columns)
+    figure = Figure((width * columns, height * rows), layout="constrained")
     panels = figure.subplots(rows, columns, squeeze=False).ravel()
     for axes in panels:
         axes.axis("off")
+    return figure, panels
+
+
+def draw_sections(ct: Volume, stretches: Sequence[np.ndarray], path: Path, columns: int = 16) -> None:
+    """The mean cross-section of each, 8 mm wide and in a narrow window, which shows a wall too faint for one slice."""
+    figure, panels = _sheet(len(stretches), columns, 1, 1)
+    square = (np.moveaxis(np.indices((33, 33)), 0, -1) - 16) / 4
+    for points, axes in zip(stretches, panels, strict=False):
+        hu = ct.interpolated(points[:, None, None] + square @ cross_planes(points[None])[0][:, None], -1000).mean(
+            axis=0
+        )
+        axes.imshow(hu - hu[16, 16], cmap="gray", vmin=-90, vmax=130)
+    figure.savefig(path, dpi=95)
+
+
+def draw_stretches(ct: Volume, mask: Volume, stretches: Sequence[Stretch], path: Path, columns: int = 10) -> None:
+    """Two straightened reformats of each at right angles, first point up, with the mask outlined."""
+    figure, panels = _sheet(len(stretches), columns, 2, 2.3)
     for stretch, axes in zip(stretches, panels, strict=False):
         points = smoothed(stretch.points[None], 3)[0]
         ahead = unit(points[-1] - points[0]) * 8

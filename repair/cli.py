@@ -58,6 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     batch.set_defaults(lobes=None)
     for job in (run, demo, batch):
         job.add_argument("--model", default=catalog.BUILT_IN, metavar="NAME|FOLDER", help="see `repair models`")
+        job.add_argument("--deep", action="store_true", help="follow fainter branches, in a scan with little noise")
         job.add_argument("--step", type=float, help="share of a window between windows (default: by the model)")
         job.add_argument("--mirror", action="store_true", help="average mirrored windows; up to 8 times slower")
         job.add_argument("--lumen", metavar="LABEL", help="the model's lumen label, if its name does not tell")

@@ -81,7 +81,7 @@ def _warn(warnings: list[str]) -> None:
 def _settings(arguments: argparse.Namespace) -> Settings:
     from repair.pipeline import Settings
 
-    return Settings(arguments.model, arguments.device, arguments.step, arguments.mirror, arguments.lumen)
+    return Settings(**{field.name: getattr(arguments, field.name) for field in fields(Settings)})
 
 
 def _analysis_options(arguments: argparse.Namespace) -> AnalysisOptions:

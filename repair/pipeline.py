@@ -33,13 +33,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Settings:
-    """How to run the network. `step` is a share of the window; `None` chooses it by the model."""
+    """How to run the network. `step` is a share of the window; `None` chooses it by the model.
+
+    `deep` sharpens a smooth scan for the network, which then follows fainter branches.
+    """
 
     model: str | Path = BUILT_IN
     device: str = "auto"
     step: float | None = None
     mirror: bool = False
     lumen: str | None = None
+    deep: bool = False
 
     def __post_init__(self) -> None:
         if self.step is not None and not 0.1 <= self.step <= 1:
@@ -200,12 +204,14 @@ def _segment(
     from repair.gaps.threads import LENIENCE, mended
     from repair.segment.hardware import choose_hardware, within_memory
     from repair.segment.runner import default_step, segment
+    from repair.segment.sharpening import sharpened
 
     step = settings.step or default_step(model)
     # A network with instance norm depends on what each window holds, so it keeps nnU-Net's own windows.
     landmark = chest.carina(ct) if model.window_independent else None
+    shown, amount = sharpened(ct, chest) if settings.deep else (ct, 0.0)
     prediction, hardware, warnings = within_memory(
-        lambda hardware: segment(ct, chest.region, model, hardware, step, settings.mirror, advance, landmark),
+        lambda hardware: segment(shown, chest.region, model, hardware, step, settings.mirror, advance, landmark),
         choose_hardware(settings.device),
     )
     provenance = {
@@ -216,9 +222,14 @@ def _segment(
             "step": step,
             "mirror": settings.mirror,
             "lumen": settings.lumen,
+            "deep": settings.deep,
+            "sharpening": amount,
         },
     }
-    return mended(ct, prediction.mask, prediction.likely(LENIENCE)).to_mask(), provenance, warnings
+    if settings.deep and not amount:
+        warnings.append("The scan is too grainy for the deep setting, so this is the usual tree.")
+    mask = mended(ct, prediction.mask, prediction.likely(LENIENCE))
+    return mask.to_mask(), provenance, warnings
 
 
 def _warnings(ct: Volume, missed_lungs: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The choice of model and device, and of the Python that runs the engine."""
+"""The choice of model, depth and device, and of the Python that runs the engine."""
 
 from pathlib import Path
 
@@ -17,12 +17,16 @@ class Options:
         self.worker = Worker()
         self._answered = False
         self._bytesToDownload: dict[str, int] = {}
-        self.model, self.device = widgets.narrowCombo(), widgets.narrowCombo()
+        self.model, self.depth, self.device = (widgets.narrowCombo() for _ in range(3))
         self.model.addItem("Built in", "builtin")
         self.model.addItem(_BROWSE, "")
         self.model.connect("activated(int)", self._onModel)
+        self.depth.addItem("Usual", "usual")
+        self.depth.addItem("Deep: also branches with a faint wall", "deep")
+        self.depth.setToolTip("Deep gains most on a smooth kernel. Compare only trees that were made with one setting.")
         self.device.addItem("Automatic", "auto")
         form.addRow("Model:", self.model)
+        form.addRow("Depth:", self.depth)
         form.addRow("Device:", self.device)
 
         self.box, engine = widgets.section(layout, "Engine", collapsed=True)

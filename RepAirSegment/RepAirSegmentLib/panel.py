@@ -104,7 +104,7 @@ class SegmentPanel:
             widget.setEnabled(not running)
         for widget in (self.apply, self.open, self.resume):
             widget.setEnabled(not running and volumeNode is not None)
-        for widget in (self.options.model, self.options.device):
+        for widget in (self.options.model, self.options.depth, self.options.device):
             widget.setEnabled(not running and self.start.currentNode() is None)
         self.result.setVisible(self.case is not None and not running)
         self.resume.setVisible(self._earlier is not None and not (self.case and self.case.volumeNode is volumeNode))
@@ -141,8 +141,8 @@ class SegmentPanel:
         if size and not slicer.util.confirmOkCancelDisplay(f"Download {model} from its makers ({size / 1e6:.0f} MB)?"):
             return
         self.message.show("")
-        device = self.options.device.currentData
-        self.run.start(Request(self.volume.currentNode(), model, bool(size), device, source, segmentIds))
+        device, deep = self.options.device.currentData, self.options.depth.currentData == "deep"
+        self.run.start(Request(self.volume.currentNode(), model, bool(size), device, source, segmentIds, deep=deep))
 
     def _onOpen(self) -> None:
         if folder := widgets.askFolder("A RepAir case folder"):

@@ -42,6 +42,7 @@ class Request:
     segmentationNode: slicer.vtkMRMLSegmentationNode | None = None
     segmentIds: list[str] = field(default_factory=list)
     folder: Path | None = None
+    deep: bool = False
 
 
 class Run:
@@ -98,7 +99,8 @@ class Run:
             self.stop(explain(error))
             return
         arguments = ["run", str(scratch / "ct.nii"), "-o", str(folder), f"--model={request.model}"]
-        arguments += ["--mask", str(scratch / "mask.nii.gz")] if layers else ["--device", request.device]
+        forNetwork = ["--device", request.device] + ["--deep"] * request.deep
+        arguments += ["--mask", str(scratch / "mask.nii.gz")] if layers else forNetwork
 
         def write() -> None:
             check_ct(ct)

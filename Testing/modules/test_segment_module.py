@@ -69,6 +69,7 @@ def test_the_sample_gives_a_segmentation_with_terminology_a_surface_and_a_summar
     user.click(panel.phantom)
     user.wait(lambda: panel.apply.enabled and "CPU" in panel.options.device.currentText)
     steps = set()
+    user.choose(panel.options.depth, "Deep")
     user.click(panel.apply)
     user.wait(lambda: steps.add(panel.step.text) or not (panel.run.active or panel.case.busy))
     assert {"Segmenting the airways", "Opening the case"} <= steps
@@ -81,7 +82,8 @@ def test_the_sample_gives_a_segmentation_with_terminology_a_surface_and_a_summar
     for segment in (tree, fragments):
         assert segment.GetRepresentation("Closed surface").GetNumberOfCells() > 1000
     shown = slicer.util.arrayFromSegmentBinaryLabelmap(node, "RepAirAirway", panel.case.volumeNode) > 0
-    assert np.array_equal(shown, read_case(panel.case.store.folder).airways.array)
+    case = read_case(panel.case.store.folder)
+    assert np.array_equal(shown, case.airways.array) and case.provenance["settings"]["deep"]
     user.click(panel.review)
     assert user.current == "GapReview"
 

@@ -30,6 +30,7 @@ def read_manifest(folder: Path) -> Manifest:
         if content["format"] != FORMAT:
             raise InputError(f"{folder} has batch format {content['format']!r}, but this RepAir reads {FORMAT}")
         manifest = Manifest(*(dict(content[key]) for key in ("options", "scans", "causes")))
+        manifest.options.setdefault("deep", False)  # the first batches had no such option
         if any(Path(name).name != name or name == ".." for name in manifest.scans):
             raise ValueError("a case's name is a path")
     return manifest

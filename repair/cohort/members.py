@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from repair import pipeline
 from repair.case import read_description, read_summary
@@ -53,11 +54,16 @@ def read_members(
             unread[name] = str(error)
         else:
             assert summary
-            model = provenance.get("model")
-            source = f"the model {model['name']} ({model['sha256'][:8]})" if model else "a given mask"
-            members.append(Member(name, source, summary, records.get(name)))
+            members.append(Member(name, _source(provenance), summary, records.get(name)))
         progress(done / len(cases))
     return members, unread
+
+
+def _source(provenance: Mapping[str, Any]) -> str:
+    if not (model := provenance.get("model")):
+        return "a given mask"
+    deep = " with the deep setting" if provenance["settings"].get("deep") else ""
+    return f"the model {model['name']} ({model['sha256'][:8]}){deep}"
 
 
 def repeats(members: list[Member]) -> dict[str, str]:
