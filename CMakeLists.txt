@@ -93,6 +93,7 @@ set(LIBRARY_SCRIPTS
   repair/gaps/edits.py
   repair/gaps/link.py
   repair/gaps/pieces.py
+  repair/gaps/plugs.py
   repair/gaps/proposal.py
   repair/gaps/routes.py
   repair/gaps/sampler.py
