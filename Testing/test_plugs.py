@@ -48,10 +48,10 @@ def test_no_airway_is_lost_and_a_second_cut_changes_nothing(seed):
 def test_a_plug_that_the_network_runs_through_is_still_listed(phantom, files, tmp_path, monkeypatch):
     through = phantom.lumen.with_array(phantom.lumen.array.copy())
     paint(through, phantom.plug, True)
-    assert Voxels.of(through).pieces().max() == 0
-    in_twig = Voxels.of(through)
-    thin = (phantom.ct.at(in_twig.points) < -300) | (in_twig.depths() > 1.5)
-    monkeypatch.setattr("repair.gaps.threads.mended", lambda *_: in_twig.subset(thin))
-    assert in_twig.subset(thin).largest_piece().to_mask().at(np.array([phantom.plug.start, phantom.plug.end])).all()
+    whole = Voxels.of(through)
+    assert whole.pieces().max() == 0
+    marked = whole.subset((phantom.ct.at(whole.points) < -300) | (whole.depths() > 1.5))
+    monkeypatch.setattr("repair.gaps.threads.mended", lambda *_: marked)
+    assert marked.largest_piece().to_mask().at(np.array([phantom.plug.start, phantom.plug.end])).all()
     case = pipeline.run(files / "ct.nii", tmp_path / "case")
     assert [link.label for link in case.links if link.first_choice].count("obstruction") == 1

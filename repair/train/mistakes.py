@@ -39,7 +39,7 @@ class Segmenter:
         return segment(ct, region, model, self.hardware, default_step(model))
 
     def masks(self, subject: Subject, rng: np.random.Generator) -> list[Voxels]:
-        """From one pass: the mask as a run would take it, a strict one and a lenient one."""
+        """From one pass: the mask as a run has it before the cut at plugs, a strict one and a lenient one."""
         prediction = self.predict(subject.ct, subject.region, rng.uniform(-0.3, 1.3))
         lenient = prediction.likely(LENIENCE)
         return [mended(subject.ct, prediction.mask, lenient), prediction.likely(_STRICT), lenient]
