@@ -111,6 +111,7 @@ set(LIBRARY_SCRIPTS
   repair/imaging/nifti.py
   repair/imaging/posture.py
   repair/imaging/surface.py
+  repair/imaging/trachea.py
   repair/imaging/volume.py
   repair/imaging/voxels.py
   repair/phantom.py

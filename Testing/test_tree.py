@@ -85,6 +85,16 @@ def test_a_pouch_on_the_trachea_changes_no_label(sides, towards):
     assert np.array_equal(pouched.points[labelling.carina], tree.points[plain.carina])
 
 
+@pytest.mark.parametrize("towards", [[1], [-1], [1, -1]], ids=["right", "left", "both"])
+def test_a_tumour_at_the_carina_gives_no_lung_the_others_name(towards):
+    tree, tips = textbook_tree(USUAL)
+    plain, expected = found(tree, tips)
+    offsets = tree.points - tree.points[plain.carina]
+    narrowed = (np.linalg.norm(offsets, axis=1) < 15) & np.isin(np.sign(offsets[:, 0]), towards)
+    labelling, names = found(AirwayTree(tree.points, tree.parents, np.where(narrowed, 1, tree.radii)), tips)
+    assert names == expected and (labelling.carina, labelling.warnings) == (plain.carina, plain.warnings)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_the_sparse_distance_transform_is_scipys(seed):
     mask = Volume(

@@ -9,20 +9,16 @@ from scipy import ndimage
 
 from repair.errors import InputError
 from repair.imaging.posture import check_posture
-from repair.imaging.volume import LPS, Volume, voxel_indices
-from repair.imaging.voxels import best_of_each, components
+from repair.imaging.trachea import IN_SLICE, LUMEN_HU, central_airway
+from repair.imaging.volume import LPS, Volume, label_sizes, voxel_indices
 
 GRID_MM = 2.0
 PADDING_HU = -1020
 AERATED_HU = -400
-LUMEN_HU = -750  # low enough that a thin wall still parts the trachea from the lung beside it
 MIN_LUNG_ML = 200
-MIN_TRACHEA_MM = 15
-TRACHEA_AREA_MM2 = (20, 1200)
 ABOVE_APEX_MM = 40  # about where the larynx begins
 
 _AROUND_CARINA_MM = np.array([12, 35, 55])
-_IN_SLICE = ndimage.generate_binary_structure(3, 1) & (np.arange(3) == 1)[:, None, None]
 
 
 @dataclass(frozen=True)
@@ -59,9 +55,9 @@ class Chest:
         ct, lowest = ct.oriented(LPS), self.fork
         middle, reach = ct.to_index(lowest.mean(axis=0)), _AROUND_CARINA_MM / ct.spacing
         near = ct.crop(tuple(map(slice, np.maximum(middle - reach, 0).astype(int), (middle + reach).astype(int) + 1)))
-        sections, _ = ndimage.label(ndimage.uniform_filter(near.array, (1, 3, 3)) < LUMEN_HU, _IN_SLICE)
+        sections, _ = ndimage.label(ndimage.uniform_filter(near.array, (1, 3, 3)) < LUMEN_HU, IN_SLICE)
         columns = np.rint(near.to_index(lowest)[:, 1:]).astype(int).clip(0, np.subtract(near.shape[1:], 1))
-        areas = _sizes(sections) * (_sizes(sections, np.s_[:, columns[:, 0], columns[:, 1]]) > 0)
+        areas = label_sizes(sections) * (label_sizes(sections, np.s_[:, columns[:, 0], columns[:, 1]]) > 0)
         areas[sections[:, [0, -1]]] = areas[sections[:, :, [0, -1]]] = 0  # these open into the lung
         return near.to_ras(voxel_indices(sections == areas.argmax()).mean(axis=0))
 
@@ -71,9 +67,9 @@ def find_chest(ct: Volume) -> Chest:
     coarse = block_means(ct.oriented(LPS))
     air = _air_in_body(coarse)
     pockets, _ = ndimage.label(air)
-    pocket_ml = _sizes(pockets) * coarse.voxel_mm3 / 1000
+    pocket_ml = label_sizes(pockets) * coarse.voxel_mm3 / 1000
     lungs = _lungs(coarse, pockets, pocket_ml)
-    trachea, central = _central_airway(coarse, air, lungs)
+    trachea, central = central_airway(coarse, air, lungs)
     check_posture(coarse, lungs, trachea)
 
     # Air bronchograms in a consolidated lobe are small pockets near the aerated lung.
@@ -99,13 +95,6 @@ def block_means(ct: Volume, of: Callable[[np.ndarray], np.ndarray] = np.asarray)
     return ct.rescaled(sums / np.float32(factors.prod()), factors)
 
 
-def _sizes(labels: np.ndarray, within: np.ndarray | tuple | None = None) -> np.ndarray:
-    """Voxels of each label, with none for the background."""
-    sizes = np.bincount(labels.ravel() if within is None else labels[within].ravel(), minlength=labels.max() + 1)
-    sizes[0] = 0
-    return sizes
-
-
 def _grown(mask: np.ndarray, grid: Volume, millimetres: float) -> np.ndarray:
     return ndimage.maximum_filter(mask, 2 * np.ceil(millimetres / grid.spacing - 0.25).astype(int) + 1)
 
@@ -114,8 +103,8 @@ def _air_in_body(coarse: Volume) -> np.ndarray:
     """A tight field of view cuts the lungs open, so touching the edge does not by itself make air room air."""
     edge = np.ones(coarse.shape, bool)
     edge[:, 1:-1, 1:-1] = False
-    flat, _ = ndimage.label(coarse.array < PADDING_HU, _IN_SLICE)
-    padding = (_sizes(flat, edge) > 0)[flat]
+    flat, _ = ndimage.label(coarse.array < PADDING_HU, IN_SLICE)
+    padding = (label_sizes(flat, edge) > 0)[flat]
     edge |= ndimage.maximum_filter(padding, (1, 3, 3))
 
     tissue = coarse.array >= AERATED_HU
@@ -123,11 +112,11 @@ def _air_in_body(coarse: Volume) -> np.ndarray:
     for axis in (1, 2):
         sides += np.logical_or.accumulate(tissue, axis)
         sides += np.flip(np.logical_or.accumulate(np.flip(tissue, axis), axis), axis)
-    patches, _ = ndimage.label(~tissue & ~padding, _IN_SLICE)
-    area = _sizes(patches)
-    denser_than_air = _sizes(patches, coarse.array > -960) > 0.5 * area
-    enclosed = _sizes(patches, sides >= 3) > 0.7 * area
-    inside = (area > 0) & ((_sizes(patches, edge) == 0) | (denser_than_air & enclosed))
+    patches, _ = ndimage.label(~tissue & ~padding, IN_SLICE)
+    area = label_sizes(patches)
+    denser_than_air = label_sizes(patches, coarse.array > -960) > 0.5 * area
+    enclosed = label_sizes(patches, sides >= 3) > 0.7 * area
+    inside = (area > 0) & ((label_sizes(patches, edge) == 0) | (denser_than_air & enclosed))
     # Lung that is cut open on several sides still continues the lung of the next slice.
     for sweep in (patches, patches[::-1]):
         for known, following in pairwise(sweep):
@@ -155,63 +144,6 @@ def _lungs(coarse: Volume, pockets: np.ndarray, pocket_ml: np.ndarray) -> np.nda
             f"found {found_ml:.0f} mL"
         )
     return lungs
-
-
-def _central_airway(coarse: Volume, air: np.ndarray, lungs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The trachea down to the carina, and the trachea with all the small, black cross-sections joined to it."""
-    sections, _ = ndimage.label(air & (coarse.array < LUMEN_HU), _IN_SLICE)
-    voxels = _sizes(sections)
-    area = voxels * coarse.spacing[1:].prod()
-    black = _sizes(sections, coarse.array < -880) > 0.3 * voxels
-    walled = _sizes(sections, ndimage.maximum_filter(coarse.array, (1, 5, 5)) > -250) > 0.25 * voxels
-    sections *= ((area > TRACHEA_AREA_MM2[0]) & (area < TRACHEA_AREA_MM2[1]) & black & walled)[sections]
-    columns = _columns(sections)
-
-    heights, _, across = np.nonzero(lungs)
-    left, right = np.percentile(across, [1, 99])
-    one_lung = (right - left) * coarse.spacing[2] < 170
-    inset = (-0.25 if one_lung else 0.25) * (right - left)
-    expected = np.zeros(coarse.shape, bool)
-    expected[int(np.median(heights)) :, :, max(int(left + inset), 0) : int(right - inset) + 1] = True
-    stacks, _ = ndimage.label(sections)
-    reaches_apex = _sizes(stacks, np.arange(len(stacks)) >= np.percentile(heights, 97)) > 0
-    # Bowel gas in a scan that is upside down neither opens into the lungs nor comes near their middle.
-    near_middle = np.arange(len(stacks)) < np.median(heights) + 40 / coarse.spacing[0]
-    reaches_hila = (_sizes(stacks, lungs) > 0) | (_sizes(stacks, near_middle) > 0)
-    volumes = _sizes(columns, expected & (reaches_apex & reaches_hila)[stacks])
-
-    trachea = (columns == volumes.argmax()) & (volumes.max() > 0)
-    # A gullet full of air can be the larger tube, but at the same height it is the one behind.
-    for rival in np.flatnonzero(volumes > 0.3 * volumes.max()):
-        column = columns == rival
-        shared = column.any(axis=(1, 2)) & trachea.any(axis=(1, 2))
-        if shared.sum() * coarse.spacing[0] >= MIN_TRACHEA_MM:
-            offset = voxel_indices(column[shared]).mean(axis=0) - voxel_indices(trachea[shared]).mean(axis=0)
-            trachea = column if -offset[1] > 0.5 * abs(offset[2]) else trachea
-    if trachea.any(axis=(1, 2)).sum() * coarse.spacing[0] < MIN_TRACHEA_MM:
-        raise InputError(
-            f"no trachea found between the upper lungs: the scan must show at least {MIN_TRACHEA_MM} mm of it, "
-            "and its header must say correctly which way the head lies"
-        )
-    return trachea, stacks == stacks[trachea][0]
-
-
-def _columns(sections: np.ndarray) -> np.ndarray:
-    """Label runs of cross-sections that follow on from each other. A run ends where it forks to left and right."""
-    stacked = (sections[1:] > 0) & (sections[:-1] > 0)
-    (upper, lower), overlap = np.unique([sections[1:][stacked], sections[:-1][stacked]], axis=1, return_counts=True)
-    sizes, where = _sizes(sections), voxel_indices(sections)
-    centres = np.column_stack([np.bincount(sections[sections > 0], line, len(sizes)) for line in where.T])
-    centres = centres / np.maximum(sizes, 1)[:, None]
-
-    downwards = best_of_each(upper, -overlap)
-    main = np.zeros(len(sizes), int)
-    main[upper[downwards]] = lower[downwards]
-    apart = np.abs(centres[lower] - centres[main[upper]])
-    forks = upper[(apart[:, 2] > apart[:, 1]) & (sizes[lower] > 0.3 * sizes[main[upper]])]
-    follows = np.intersect1d(downwards, best_of_each(lower, -overlap))
-    follows = follows[~np.isin(upper[follows], forks)]
-    return components(len(sizes), upper[follows], lower[follows])[sections]
 
 
 def _apex(lungs: np.ndarray, coarse: Volume) -> int:

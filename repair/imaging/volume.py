@@ -155,3 +155,10 @@ def bounding_box(mask: np.ndarray, margin: int | np.ndarray = 0) -> Box:
 def voxel_indices(mask: np.ndarray) -> np.ndarray:
     """Like `np.argwhere`, several times faster on a sparse 3D mask."""
     return np.column_stack(np.unravel_index(np.flatnonzero(mask), mask.shape))
+
+
+def label_sizes(labels: np.ndarray, within: np.ndarray | tuple | None = None) -> np.ndarray:
+    """Voxels of each label, with none for the background."""
+    sizes = np.bincount(labels.ravel() if within is None else labels[within].ravel(), minlength=labels.max() + 1)
+    sizes[0] = 0
+    return sizes

@@ -135,7 +135,8 @@ def _find_carina(tree: AirwayTree, warnings: list[str]) -> tuple[int, dict[str, 
         children = np.array(tree.children[branch])
         sideways = unit(centres[children] - tree.points[fork])[:, 0]
         right, left = (children[np.where(sign * sideways > 0.15, volumes[children], 0).argmax()] for sign in (1, -1))
-        calibre = min(np.median(tree.radii[tree.points_from(child)][:12]) for child in (right, left))
+        # A bronchus is as wide as its widest stretch, which a tumour at its origin leaves as it was.
+        calibre = min(np.median(np.sort(tree.radii[tree.points_from(child)])[-12:]) for child in (right, left))
         apart = sideways.max() > 0.15 and sideways.min() < -0.15
         # After a large side branch, only two wide bronchi make a carina: a lobe's own forks also go left and right.
         passed = sum(

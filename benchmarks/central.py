@@ -1,0 +1,130 @@
+"""Whole runs on scans with a tumour painted into one of the central airways, which it closes or narrows."""
+
+import argparse
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from benchmarks.links import spans
+from benchmarks.pictures import draw_trees
+from benchmarks.planting import Site
+from repair import pipeline
+from repair.case import Case, read_case
+from repair.errors import InputError
+from repair.imaging.balls import best_balls
+from repair.imaging.curves import arc_lengths
+from repair.imaging.files import write_volume
+from repair.imaging.volume import Volume, bounding_box
+from repair.imaging.voxels import Voxels
+from repair.tree.airway_tree import AirwayTree
+from repair.tree.labels import label_tree
+from repair.tree.skeleton import trace_tree
+from training.data import SET_ASIDE_SCANS, load_scan
+
+TUMOUR_MM, TUMOUR_HU = 15, 35
+
+
+class Lesion(NamedTuple):
+    """It starts `start_mm` below where each of `bronchi` does, and leaves a lumen `open_mm` wide."""
+
+    bronchi: tuple[str, ...]
+    start_mm: float
+    open_mm: float
+
+
+LESIONS = {
+    "upper trachea, 4 mm": Lesion(("RMB",), -80, 4),
+    "lower trachea, 4 mm": Lesion(("RMB",), -50, 4),
+    "trachea, closed": Lesion(("RMB",), -60, 0),
+    "carina, 4 mm": Lesion(("RMB", "LMB"), 3, 4),
+    "left main, 3 mm": Lesion(("LMB",), 20, 3),
+    "right main, closed": Lesion(("RMB",), 10, 0),
+    "left main, closed at its origin": Lesion(("LMB",), 10, 0),
+    "left main, closed further on": Lesion(("LMB",), 30, 0),
+    "intermediate, closed": Lesion(("BI",), 8, 0),
+    "left lower lobe, closed": Lesion(("LLL",), 5, 0),
+}
+
+
+def run_of(tree: AirwayTree, bronchus: int, start_mm: float) -> np.ndarray:
+    """The points that a tumour covers, on the way from the trachea through `bronchus` and its largest branches."""
+    last = bronchus
+    while tree.children[last]:
+        last = max(tree.children[last], key=tree.subtree_sizes.__getitem__)
+    way = np.sort(tree.route(0, tree.stops[last] - 1))
+    arc = arc_lengths(tree.points[way])
+    arc -= arc[way == tree.starts[bronchus]] + start_mm
+    return way[(arc >= 0) & (arc <= TUMOUR_MM)]
+
+
+def painted(ct: Volume, lumen: Voxels, tree: AirwayTree, run: np.ndarray, open_mm: float) -> Volume:
+    inside = lumen.subset(np.isin(best_balls(tree.points, tree.radii, lumen.points), run)).to_mask().array
+    box = bounding_box(inside, np.ceil(8 / ct.spacing))
+    part = ct.crop(box)
+    share = ndimage.maximum_filter(inside[box], 3).astype(np.float32)
+    apart = KDTree(tree.points).query(part.to_ras(np.argwhere(share)))[0]
+    share[share > 0] = np.clip(apart - open_mm / 2 + 0.5, 0, 1) if open_mm else 1
+    share = ndimage.gaussian_filter(share, 0.5 / ct.spacing)
+    smooth = ndimage.gaussian_filter(part.array.astype(np.float32), 1 / ct.spacing)
+    hu = ct.array.copy()
+    hu[box] += (share * (np.maximum(TUMOUR_HU - part.array, 0) + 0.3 * (part.array - smooth))).astype(hu.dtype)
+    return ct.with_array(hu)
+
+
+def side_names(folder: Path) -> tuple[np.ndarray, np.ndarray]:
+    """A case's centreline, and "R" or "L" at each of its points that is in a lung."""
+    line = json.loads((folder / "centerline.json").read_bytes())
+    return np.array(line["points"]), np.array([label[0].replace("B", "R") for label in line["labels"]])
+
+
+def verdict(case: Case, tree: AirwayTree, run: np.ndarray, lesion: Lesion) -> str:
+    """Past a closed airway nothing is to be joined, and past a narrow one everything."""
+    below = np.arange(run[-1] + 1, tree.points_from(tree.branch_of[run[-1]]).stop)
+    reached = np.average(case.airways.at(tree.points[below]), weights=tree.radii[below] ** 2)
+    site = Site("plug", *tree.points[run[[0, -1]]], tree.points[run], tree.radii[run].max())
+    listed = any(link.first_choice and link.label == "obstruction" and spans(link, site) for link in case.links)
+    if lesion.open_mm:
+        return "right" if reached > 0.8 and case.airways.at(tree.points[run[0] - 10]) else "cut"
+    return "right" if listed else "joined" if reached > 0.2 and lesion.start_mm > 0 else "not listed"
+
+
+def trials(name: str, cases: Path, output: Path) -> Iterator[tuple[str, str, Case | None]]:
+    ct, lumen = load_scan(name), Voxels.of(read_case(cases / f"{name}-builtin").airways)
+    tree, (points, sides) = trace_tree(lumen)[0], side_names(cases / f"{name}-builtin")
+    bronchi = label_tree(tree).bronchi
+    for number, (title, lesion) in enumerate(LESIONS.items()):
+        runs = [run_of(tree, bronchi[bronchus], lesion.start_mm) for bronchus in lesion.bronchi]
+        write_volume(painted(ct, lumen, tree, np.concatenate(runs), lesion.open_mm), output / "ct.nii")
+        try:
+            case = pipeline.run(output / "ct.nii", folder := output / f"{name}-{number}")
+        except InputError:
+            yield title, "refused", None
+            continue
+        own_points, own_sides = side_names(folder)
+        truth = sides[KDTree(points).query(own_points)[1]]
+        misnamed = np.mean((own_sides != truth) & (truth != "T")) > 0.1
+        yield title, verdict(case, tree, runs[0], lesion) + ", misnamed" * misnamed.item(), case
+
+
+def main(cases: Path, output: Path) -> None:
+    output.mkdir(parents=True, exist_ok=True)
+    columns = []
+    for name in SET_ASIDE_SCANS:
+        results = list(trials(name, cases, output))
+        draw_trees({title: case for title, _, case in results if case}, output / f"{name}.png", 4)
+        columns.append([outcome for _, outcome, _ in results])
+    print(f"| tumour | {' | '.join(SET_ASIDE_SCANS)} |\n" + "|---" * 4 + "|")
+    for row in zip(LESIONS, *columns, strict=True):
+        print("|", " | ".join(row), "|")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", type=Path, help="the output of benchmarks.accuracy")
+    parser.add_argument("output", type=Path, help="a folder for the cases and the pictures")
+    main(**vars(parser.parse_args()))

@@ -1,0 +1,116 @@
+"""Finding the trachea on a chest's coarse grid, as a column of small, black, walled cross-sections."""
+
+import numpy as np
+from scipy import ndimage
+
+from repair.errors import InputError
+from repair.imaging.volume import Volume, label_sizes, voxel_indices
+from repair.imaging.voxels import best_of_each, components
+
+LUMEN_HU = -750  # low enough that a thin wall still parts the trachea from the lung beside it
+MIN_TRACHEA_MM = 15
+TRACHEA_AREA_MM2 = (20, 1200)
+LONGEST_BREAK_MM = 48  # with its ragged ends
+IN_SLICE = ndimage.generate_binary_structure(3, 1) & (np.arange(3) == 1)[:, None, None]
+
+_STUMP_MM2, _RAGGED_MM = 60, 4  # the least area of the trachea beside a break, and how far its ends are uneven
+_BACKWARDS = 0.5  # the upper trachea's usual slope
+_VEER, _VEERED_MM = 0.3, 5  # sideways for each millimetre down, a trachea moves less than this and a main bronchus more
+
+
+def central_airway(coarse: Volume, air: np.ndarray, lungs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The trachea down to the carina, and the trachea with all the small, black cross-sections joined to it."""
+    sections, _ = ndimage.label(air & (coarse.array < LUMEN_HU), IN_SLICE)
+    voxels = label_sizes(sections)
+    area = voxels * coarse.spacing[1:].prod()
+    black = label_sizes(sections, coarse.array < -880) > 0.3 * voxels
+    walled = label_sizes(sections, ndimage.maximum_filter(coarse.array, (1, 5, 5)) > -250) > 0.25 * voxels
+    sections *= ((area > TRACHEA_AREA_MM2[0]) & (area < TRACHEA_AREA_MM2[1]) & black & walled)[sections]
+    heights, _, across = np.nonzero(lungs)
+    apex = np.percentile(heights, 97)
+    left, right = np.percentile(across, [1, 99])
+    one_lung = (right - left) * coarse.spacing[2] < 170
+    inset = (-0.25 if one_lung else 0.25) * (right - left)
+    expected = np.zeros(coarse.shape, bool)
+    expected[int(np.median(heights)) :, :, max(int(left + inset), 0) : int(right - inset) + 1] = True
+    below_larynx = np.arange(len(lungs))[:, None, None] < apex + 25 / coarse.spacing[0]
+    # The trachea below a break holds the lungs' own air, and the gullet does not.
+    sections = _continued(sections, coarse.spacing, expected & lungs & below_larynx)
+    columns, (stacks, _) = _columns(sections), ndimage.label(sections)
+    reaches_apex = label_sizes(stacks, np.arange(len(stacks)) >= apex) > 0
+    # Bowel gas in a scan that is upside down neither opens into the lungs nor comes near their middle.
+    near_middle = np.arange(len(stacks)) < np.median(heights) + 40 / coarse.spacing[0]
+    reaches_hila = (label_sizes(stacks, lungs) > 0) | (label_sizes(stacks, near_middle) > 0)
+    volumes = label_sizes(columns, expected & (reaches_apex & reaches_hila)[stacks])
+
+    trachea = (columns == volumes.argmax()) & (volumes.max() > 0)
+    # A gullet full of air can be the larger tube, but at the same height it is the one behind.
+    for rival in np.flatnonzero(volumes > 0.3 * volumes.max()):
+        column = columns == rival
+        shared = column.any(axis=(1, 2)) & trachea.any(axis=(1, 2))
+        if shared.sum() * coarse.spacing[0] >= MIN_TRACHEA_MM:
+            offset = voxel_indices(column[shared]).mean(axis=0) - voxel_indices(trachea[shared]).mean(axis=0)
+            trachea = column if -offset[1] > 0.5 * abs(offset[2]) else trachea
+    if trachea.any(axis=(1, 2)).sum() * coarse.spacing[0] < MIN_TRACHEA_MM:
+        raise InputError(
+            f"no trachea found between the upper lungs: the scan must show at least {MIN_TRACHEA_MM} mm of it, "
+            "and its header must say correctly which way the head lies"
+        )
+    trachea[: _lowest_slice(trachea, coarse.spacing)] = False
+    return trachea, stacks == stacks[trachea][0]
+
+
+def _continued(sections: np.ndarray, spacing: np.ndarray, resumes: np.ndarray) -> np.ndarray:
+    """With each wide column drawn on through a stenosis or a tumour to the one in line below it, in `resumes`."""
+    columns = _columns(sections * (label_sizes(sections) * spacing[1:].prod() >= _STUMP_MM2)[sections])
+    tops = [top for top in _stumps(columns, spacing, 1) if resumes[tuple(top.T)].all()]
+    below, sizes = np.reshape([top.mean(axis=0) for top in tops], (-1, 3)), np.array([len(top) for top in tops])
+    filled = sections > 0
+    for bottom in _stumps(columns, spacing, -1):
+        offsets = below - bottom.mean(axis=0)
+        rise, back, aside = (offsets * spacing).T
+        astray = np.hypot(back + _BACKWARDS * rise, 1.5 * aside)  # sideways lies a main bronchus
+        in_line = (rise < 0) & (-rise <= LONGEST_BREAK_MM) & (astray < 8 - 0.4 * rise) & (sizes > 0.5 * len(bottom))
+        if in_line.any():
+            offset = offsets[np.where(in_line, astray, np.inf).argmin()]
+            drawn = np.rint(bottom + np.linspace(0, offset, 1 - round(offset[0]))[:, None]).astype(int)
+            filled[tuple(drawn.clip(0, np.subtract(sections.shape, 1)).T)] = True
+    return ndimage.label(filled, IN_SLICE)[0]
+
+
+def _stumps(columns: np.ndarray, spacing: np.ndarray, up: int) -> list[np.ndarray]:
+    """Of each column that ends blindly downwards (-1) or upwards (1), a cross-section just inside its ragged end."""
+    inset, found = round(_RAGGED_MM / spacing[0]), []
+    for label, box in enumerate(ndimage.find_objects(columns), 1):
+        if box and box[0].stop - box[0].start > inset + 1:
+            cells = voxel_indices(columns[box] == label) + [side.start for side in box]
+            end = box[0].stop - 1 if up > 0 else box[0].start
+            if 0 <= end + up < len(columns) and not columns[end + up][tuple(cells[cells[:, 0] == end, 1:].T)].any():
+                found.append(cells[cells[:, 0] == end - up * inset])
+    return found
+
+
+def _lowest_slice(column: np.ndarray, spacing: np.ndarray) -> int:
+    """Where one main bronchus is closed or resected, the column never forks: it veers off into the other."""
+    height, _, across = voxel_indices(column).T
+    middles = np.bincount(height - height[0], across) / np.bincount(height - height[0]) * spacing[2]
+    veered = np.abs(middles - np.median(middles[:3])) - _VEER * spacing[0] * np.arange(len(middles))
+    return int(height[0] + (veered.argmax() if veered.max() > _VEERED_MM else 0))
+
+
+def _columns(sections: np.ndarray) -> np.ndarray:
+    """Label runs of cross-sections that follow on from each other. A run ends where it forks to left and right."""
+    stacked = (sections[1:] > 0) & (sections[:-1] > 0)
+    (upper, lower), overlap = np.unique([sections[1:][stacked], sections[:-1][stacked]], axis=1, return_counts=True)
+    sizes, where = label_sizes(sections), voxel_indices(sections)
+    centres = np.column_stack([np.bincount(sections[sections > 0], line, len(sizes)) for line in where.T])
+    centres = centres / np.maximum(sizes, 1)[:, None]
+
+    downwards = best_of_each(upper, -overlap)
+    main = np.zeros(len(sizes), int)
+    main[upper[downwards]] = lower[downwards]
+    apart = np.abs(centres[lower] - centres[main[upper]])
+    forks = upper[(apart[:, 2] > apart[:, 1]) & (sizes[lower] > 0.3 * sizes[main[upper]])]
+    follows = np.intersect1d(downwards, best_of_each(lower, -overlap))
+    follows = follows[~np.isin(upper[follows], forks)]
+    return components(len(sizes), upper[follows], lower[follows])[sections]
