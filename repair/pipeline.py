@@ -201,7 +201,6 @@ def _model_as_of(folder: Path, lumen: str | None, last_change: int) -> Model:
 def _segment(
     ct: Volume, chest: Chest, model: Model, settings: Settings, advance: Callable[[float], None]
 ) -> tuple[Volume, dict[str, Any], list[str]]:
-    from repair.gaps.plugs import cut_at_plugs
     from repair.gaps.threads import LENIENCE, mended
     from repair.segment.hardware import choose_hardware, within_memory
     from repair.segment.runner import default_step, segment
@@ -229,8 +228,7 @@ def _segment(
     }
     if settings.deep and not amount:
         warnings.append("The scan is too grainy for the deep setting, so this is the usual tree.")
-    mask = cut_at_plugs(ct, mended(ct, prediction.mask, prediction.likely(LENIENCE)))
-    return mask.to_mask(), provenance, warnings
+    return mended(ct, prediction.mask, prediction.likely(LENIENCE)).to_mask(), provenance, warnings
 
 
 def _warnings(ct: Volume, missed_lungs: list[str]) -> list[str]:

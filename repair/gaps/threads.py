@@ -7,6 +7,7 @@ from scipy.sparse.csgraph import dijkstra
 
 from repair.gaps.corners import welded
 from repair.gaps.pieces import Pieces
+from repair.gaps.plugs import cut_at_plugs
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import FACES, Voxels, face_steps
 
@@ -17,9 +18,9 @@ LARGEST_MM3 = 100  # larger pieces are for a reviewer to join
 
 
 def mended(ct: Volume, mask: Volume, likely: Voxels) -> Voxels:
-    """A network's mask, threaded and welded. `likely` is its lumen with `LENIENCE`, on the network's own grid."""
+    """A network's mask, threaded, welded and cut at plugs. `likely` is its lumen with `LENIENCE`, on its own grid."""
     in_air = likely.subset(ct.interpolated(likely.points, 0) < CLEAR_HU)
-    return welded(Pieces(threaded(Pieces(mask), in_air)), LARGEST_MM3)
+    return cut_at_plugs(ct, welded(Pieces(threaded(Pieces(mask), in_air)), LARGEST_MM3))
 
 
 def threaded(pieces: Pieces, ways: Voxels) -> Voxels:

@@ -20,7 +20,7 @@ from repair.train.scanners import as_another_scanner, coarser
 from repair.train.subject import Subject
 
 _STRICT = -1.5  # of the logit: it breaks airways where the network is least sure of them
-_POINTS_PER_PLUG = 130
+_POINTS_PER_PLUG = 70
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Segmenter:
         return segment(ct, region, model, self.hardware, default_step(model))
 
     def masks(self, subject: Subject, rng: np.random.Generator) -> list[Voxels]:
-        """From one pass: the mask as a run has it before the cut at plugs, a strict one and a lenient one."""
+        """From one pass: the mask as a run has it, a strict one and a lenient one."""
         prediction = self.predict(subject.ct, subject.region, rng.uniform(-0.3, 1.3))
         lenient = prediction.likely(LENIENCE)
         return [mended(subject.ct, prediction.mask, lenient), prediction.likely(_STRICT), lenient]
@@ -57,7 +57,7 @@ def worse_copy(subject: Subject, rng: np.random.Generator, grainy: bool = False)
     if rng.random() < 0.5:
         subject = replace(subject, ct=with_thick_walls(subject.ct, lines, rng))
     cuts = random_cuts(lines, np.ones(len(lines.points), bool), rng)
-    plugs = [cut for cut in cuts if 3 <= len(cut) <= 20 and lines.radii[cut[0]] > 0.9]
+    plugs = [cut for cut in cuts if 3 <= len(cut) <= 20 and lines.radii[cut[0]] > 0.8]
     plugs = plugs[: len(lines.points) // _POINTS_PER_PLUG]
     with plugged(subject.ct, subject, plugs, rng):
         factor = rng.uniform(1.15, 1.7) if rng.random() < 2 / 3 else 1
