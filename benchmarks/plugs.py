@@ -11,7 +11,6 @@ from benchmarks.links import judge, planted
 from benchmarks.planting import Site
 from repair.case import read_case
 from repair.gaps.classifier import load_classifier
-from repair.gaps.plugs import cut_at_plugs
 from repair.gaps.threads import LENIENCE, mended
 from repair.imaging.chest import Chest
 from repair.imaging.volume import Volume
@@ -35,8 +34,7 @@ def masks(ct: Volume, chest: Chest) -> Iterator[tuple[str, Voxels]]:
                 shown, chest.region, model, choose_hardware(), default_step(model), landmark=chest.carina(ct)
             )
             mask = mended(ct, seen.mask, seen.likely(LENIENCE))
-        yield f"{setting}, not cut", mask
-        yield setting, cut_at_plugs(ct, mask)
+        yield setting, mask
 
 
 def fates(ct: Volume, chest: Chest, mask: Voxels, plugs: list[Site]) -> list[str]:

@@ -22,6 +22,7 @@ NEAR_MM = 3  # closer than this, the direction of a ragged end means nothing
 CONTEXT_MM = 5
 CONTEXT_POINTS = 11
 PER_CONTEST = 2
+_TISSUE_COST = 350  # the `lumen_cost` of -300 HU with no wall
 _BATCH = 2000
 
 
@@ -57,11 +58,13 @@ def find_candidates(lines: Centerlines, sampler: CtSampler) -> Candidates:
     if not len(nodes):
         return Candidates(nodes, np.zeros((0, 2)), np.zeros((0, STATIONS, 3)), np.zeros((0, 2, CONTEXT_POINTS, 3)))
     radii = calibre[nodes].min(axis=1)
-    darkness = [
+    costs = [
         lumen_cost(sampler, _curves(lines, nodes[part], outward, 8), radii[part], np.zeros((len(part), 1, 2)))
         for part in _batches(len(nodes))
     ]
-    nodes = nodes[_shortlist(lines, nodes, detour, np.concatenate(darkness)[..., 0])]
+    darkness = np.concatenate(costs)[..., 0]
+    likely = _shortlist(lines, nodes, detour, darkness)
+    filled, nodes = nodes[np.setdiff1d(_most_filled(nodes, detour, darkness), likely)], nodes[likely]
     curves = _curves(lines, nodes, outward, STATIONS)
 
     starts = ends[directed]
@@ -70,9 +73,11 @@ def find_candidates(lines: Centerlines, sampler: CtSampler) -> Candidates:
     radii = calibre[nodes].min(axis=1)
     routes = np.concatenate([follow_lumen(sampler, curves[part], radii[part]) for part in _batches(len(nodes))])
     # A route slips round a plug if it can, so a curve that meets tissue also stands as it is.
-    is_open, direct = peak_hu(sampler, routes) <= OPEN_HU, peak_hu(sampler, curves) > OPEN_HU
-    direct |= ~is_open
-    nodes, routes = np.concatenate([nodes[is_open], nodes[direct]]), np.concatenate([routes[is_open], curves[direct]])
+    is_open = peak_hu(sampler, routes) <= OPEN_HU
+    curves = np.concatenate([curves, _curves(lines, filled, outward, STATIONS)])
+    direct = (peak_hu(sampler, curves) > OPEN_HU) | np.pad(~is_open, (0, len(filled)))
+    nodes = np.concatenate([nodes[is_open], np.concatenate([nodes, filled])[direct]])
+    routes = np.concatenate([routes[is_open], curves[direct]])
     return Candidates(nodes, calibre[nodes], routes, _contexts(lines, nodes, routes))
 
 
@@ -155,6 +160,16 @@ def _shortlist(lines: Centerlines, nodes: np.ndarray, detour: np.ndarray, darkne
     chosen = np.union1d(chosen, best_of_each(source, detour))
     # Two ends that face each other find the same pair.
     return chosen[np.unique(np.sort(nodes[chosen], axis=1), axis=0, return_index=True)[1]]
+
+
+def _most_filled(nodes: np.ndarray, detour: np.ndarray, darkness: np.ndarray) -> np.ndarray:
+    """For each end, the pairs that look least like lumen.
+
+    A plug at a fork leaves no stump to aim for, and the straightest way to the parent cuts the corner beside it.
+    """
+    dense = np.flatnonzero(darkness.max(axis=1) > _TISSUE_COST)
+    cost = 150 * np.log(detour[dense] + 2) - darkness[dense].mean(axis=1)
+    return dense[best_of_each(nodes[dense, 0], cost, PER_CONTEST)]
 
 
 def _contexts(lines: Centerlines, nodes: np.ndarray, routes: np.ndarray) -> np.ndarray:

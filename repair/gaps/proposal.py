@@ -22,7 +22,7 @@ from repair.tree.centerlines import Centerlines, trace_centerlines
 
 RUNNERS_UP = 2
 SAME_ROUTE_MM = 2
-CRUMB_MM3 = 5  # a fragment this small is no evidence of a plug, and is not worth a reviewer's look
+CRUMB_MM3, PLAIN_PLUG = 5, 0.8  # a fragment this small is worth a reviewer's look only beyond so probable a plug
 POINT_SPACING_MM = 0.75
 _PLUG_COST = 0.15  # plugs are rare, so an open link wins unless it is clearly the more doubtful
 _PLUG_AS_PARENCHYMA = np.eye(len(LABELS))[[0, 1, 1]]
@@ -73,7 +73,8 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
     links_of = np.bincount(joined[[choices[0] for _, choices in forest]].ravel(), minlength=len(pieces.sizes))
     crumbs = (links_of == 1) & (pieces.volumes_mm3 < CRUMB_MM3)
     for child, choices in forest:
-        if crumbs[child] and LABELS[probabilities[choices[0]].argmax()] != "airway":
+        best = dict(zip(LABELS, probabilities[choices[0]], strict=True))
+        if crumbs[child] and best["airway"] < max(best.values()) and best["obstruction"] < PLAIN_PLUG:
             continue
         winner = len(links)
         for index in _distinct(candidates.routes, choices):

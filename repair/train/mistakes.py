@@ -20,7 +20,7 @@ from repair.train.scanners import as_another_scanner, coarser
 from repair.train.subject import Subject
 
 _STRICT = -1.5  # of the logit: it breaks airways where the network is least sure of them
-_POINTS_PER_PLUG = 70
+_POINTS_PER_PLUG = 130
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def worse_copy(subject: Subject, rng: np.random.Generator, grainy: bool = False)
     if rng.random() < 0.5:
         subject = replace(subject, ct=with_thick_walls(subject.ct, lines, rng))
     cuts = random_cuts(lines, np.ones(len(lines.points), bool), rng)
-    plugs = [cut for cut in cuts if 3 <= len(cut) <= 20 and lines.radii[cut[0]] > 0.8]
+    plugs = [cut for cut in cuts if 3 <= len(cut) <= 20 and lines.radii[cut[0]] > 0.9]
     plugs = plugs[: len(lines.points) // _POINTS_PER_PLUG]
     with plugged(subject.ct, subject, plugs, rng):
         factor = rng.uniform(1.15, 1.7) if rng.random() < 2 / 3 else 1
