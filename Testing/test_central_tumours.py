@@ -30,6 +30,13 @@ def test_the_trachea_is_followed_through_a_tumour(phantom, chest, open_radius):
     assert found.trachea.array[chest.trachea.array].mean() > 0.9
 
 
+@pytest.mark.parametrize("upright_mm", [0, 40], ids=["throughout", "below a bend"])
+def test_a_trachea_that_is_pushed_aside_is_not_taken_for_a_bronchus(phantom, chest, upright_mm):
+    shifts = np.rint(0.6 * np.arange(-130, 100).clip(0, 100 - upright_mm)).astype(int)
+    leaning = np.stack([np.roll(plane, shift, 1) for plane, shift in zip(phantom.ct.array, shifts, strict=True)])
+    assert find_chest(phantom.ct.with_array(leaning)).fork[0, 2] == chest.fork[0, 2]
+
+
 @pytest.mark.parametrize("bronchus", [1, 2], ids=["right", "left"])
 def test_a_main_bronchus_that_is_closed_at_its_origin_is_an_obstruction(phantom, bronchus):
     ct, lumen, middle = with_tumour(phantom, bronchus, 0.1, 0.6)

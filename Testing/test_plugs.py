@@ -3,10 +3,15 @@ import pytest
 from scipy import ndimage
 
 from repair import pipeline
+from repair.gaps import proposal
+from repair.gaps.candidates import find_candidates
+from repair.gaps.pieces import Pieces
 from repair.gaps.plugs import cut_at_plugs
+from repair.gaps.sampler import CtSampler
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
-from repair.phantom import paint
+from repair.phantom import Tube, paint
+from repair.tree.centerlines import trace_centerlines
 
 
 @pytest.fixture
@@ -55,3 +60,32 @@ def test_a_plug_that_the_network_runs_through_is_still_listed(phantom, files, tm
     assert marked.largest_piece().to_mask().at(np.array([phantom.plug.start, phantom.plug.end])).all()
     case = pipeline.run(files / "ct.nii", tmp_path / "case")
     assert [link.label for link in case.links if link.first_choice].count("obstruction") == 1
+
+
+@pytest.mark.parametrize("degrees", [30, 40, 50])
+def test_a_candidate_keeps_to_a_plug_that_starts_at_a_fork(degrees):
+    ct = Volume(np.full((90, 50, 90), -850.0), np.diag([0.5, 0.5, 0.5, 1]))
+    fork, along = np.array([12, 12, 15]), np.array([np.sin(np.radians(degrees)), 0, np.cos(np.radians(degrees))])
+    mask = ct.with_array(np.zeros(ct.shape, bool))
+    paint(ct, plug := Tube(fork, fork + 11 * along, 1.5), 0)
+    for tube in Tube(fork * [1, 1, 0.2], fork * [1, 1, 2.7], 1.3), Tube(fork + 12 * along, fork + 20 * along, 1):
+        paint(ct, Tube(tube.start, tube.end, tube.radius + 0.5), -300)
+        paint(ct, tube, -950)
+        paint(mask, tube, True)
+    lines = trace_centerlines(Voxels.of(mask))
+    routes = find_candidates(lines, CtSampler(ct, lines.points)).routes
+    middle = fork + np.arange(5, 11)[:, None] * along
+    assert np.linalg.norm(routes[:, :, None] - middle, axis=-1).min(axis=1).max(axis=1).min() < plug.radius
+
+
+@pytest.mark.parametrize(("obstruction", "listed"), [(0.9, ["obstruction"]), (0.6, []), (0.1, [])])
+def test_a_crumb_is_listed_only_beyond_a_plain_plug(phantom, chest, monkeypatch, obstruction, listed):
+    mask = Voxels.of(phantom.lumen).largest_piece().to_mask()
+    crumb = phantom.plug.end + 0.8 * (phantom.plug.end - phantom.plug.start)
+    paint(mask, Tube(crumb, crumb + 0.01, 0.95), True)
+    pieces = Pieces(mask)
+    assert not pieces.specks.any() and pieces.volumes_mm3.min() < proposal.CRUMB_MM3
+    verdict = [0, 1 - obstruction, obstruction]
+    monkeypatch.setattr(proposal, "classify", lambda candidates, *_: np.tile(verdict, (len(candidates), 1)))
+    links = proposal.propose_links(phantom.ct, pieces, chest, proposal.find_root(pieces, chest), None)
+    assert [link.label for link in links if link.first_choice] == listed

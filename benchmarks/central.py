@@ -86,10 +86,11 @@ def verdict(case: Case, tree: AirwayTree, run: np.ndarray, lesion: Lesion) -> st
     """Past a closed airway nothing is to be joined, and past a narrow one everything."""
     below = np.arange(run[-1] + 1, tree.points_from(tree.branch_of[run[-1]]).stop)
     reached = np.average(case.airways.at(tree.points[below]), weights=tree.radii[below] ** 2)
-    site = Site("plug", *tree.points[run[[0, -1]]], tree.points[run], tree.radii[run].max())
+    site = Site("plug", tree.points[run[0]], tree.points[run[-1]], tree.points[run], tree.radii[run].max())
     listed = any(link.first_choice and link.label == "obstruction" and spans(link, site) for link in case.links)
     if lesion.open_mm:
-        return "right" if reached > 0.8 and case.airways.at(tree.points[run[0] - 10]) else "cut"
+        whole = reached > 0.8 and case.airways.at(tree.points[run[0] - 10])
+        return "right" if whole else "called closed" if listed else "cut"
     return "right" if listed else "joined" if reached > 0.2 and lesion.start_mm > 0 else "not listed"
 
 

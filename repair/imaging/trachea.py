@@ -91,11 +91,18 @@ def _stumps(columns: np.ndarray, spacing: np.ndarray, up: int) -> list[np.ndarra
 
 
 def _lowest_slice(column: np.ndarray, spacing: np.ndarray) -> int:
-    """Where one main bronchus is closed or resected, the column never forks: it veers off into the other."""
+    """Where one main bronchus is closed or resected, the column never forks: it veers off into the other.
+
+    A trachea that is pushed aside veers too, but it does not narrow.
+    """
     height, _, across = voxel_indices(column).T
-    middles = np.bincount(height - height[0], across) / np.bincount(height - height[0]) * spacing[2]
-    veered = np.abs(middles - np.median(middles[:3])) - _VEER * spacing[0] * np.arange(len(middles))
-    return int(height[0] + (veered.argmax() if veered.max() > _VEERED_MM else 0))
+    areas = np.bincount(height - height[0])
+    middles = np.bincount(height - height[0], across) / areas * spacing[2]
+    veered = np.abs(middles - np.median(middles[:3])) - _VEER * spacing[0] * np.arange(len(areas))
+    bend = veered.argmax()
+    if not bend or veered[bend] < _VEERED_MM or len(areas[bend:]) * spacing[0] < MIN_TRACHEA_MM:
+        return 0
+    return int(height[0] + bend) if np.median(areas[:bend]) < 0.9 * np.median(areas[bend:]) else 0
 
 
 def _columns(sections: np.ndarray) -> np.ndarray:
