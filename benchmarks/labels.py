@@ -88,11 +88,8 @@ def altered(tree: AirwayTree, rng: np.random.Generator) -> Iterator[tuple[str, A
     carina = tree.points[label_tree(tree).carina]
     for sides in ("R", "L", "RLT"):
         near = np.isin(labels.astype("U1"), list(sides)) & (np.linalg.norm(tree.points - carina, axis=1) < 20)
-        yield (
-            "a tumour at the carina",
-            replace(tree, radii=np.where(near, tree.radii.clip(max=1.2), tree.radii)),
-            labels,
-        )
+        narrowed = np.where(near, tree.radii.clip(max=1.2), tree.radii)
+        yield "a tumour at the carina", replace(tree, radii=narrowed), labels
     for _ in range(3):
         turn = Rotation.from_rotvec(rng.normal(0, 7, 3), degrees=True).as_matrix() * rng.uniform(0.85, 1.15, 3)
         yield "turned and stretched", replace(tree, points=tree.points @ turn.T), labels
