@@ -172,6 +172,8 @@ def _start_scene(home):
         colours.SetSaveWithScene(False)
         scene.AddNode(colours)
     scene.AddObserver(scene.NodeAboutToBeRemovedEvent, _empty_a_leaving_segmentation)
+    # Closing a scene removes its subject hierarchy, and the application then makes a new one.
+    scene.AddObserver(scene.EndCloseEvent, lambda *_: slicer.vtkMRMLSubjectHierarchyNode.ResolveSubjectHierarchy(scene))
     return logic
 
 
