@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from repair.cli import main
+from repair.gaps.assembly import apply_links
+from repair.gaps.pieces import Pieces
 from repair.imaging.chest import find_chest
 from repair.imaging.files import write_volume
 from repair.phantom import Tube, make_phantom, paint
@@ -23,19 +25,42 @@ def chest(phantom):
 
 
 @pytest.fixture(scope="session")
-def cut(phantom):
+def stretch(phantom):
+    """The voxels of the phantom's tube of that index between two shares of its length, and `margin` around them."""
+
+    def indices(index, start, stop, margin, hollow=0):
+        tube, around = phantom.tubes[index], phantom.lumen.with_array(np.zeros(phantom.lumen.shape, bool))
+        paint(around, Tube(tube.start, tube.end, tube.radius + margin), True)
+        if hollow:
+            paint(around, Tube(tube.start, tube.end, hollow), False)
+        inside, axis = np.argwhere(around.array), tube.end - tube.start
+        along = (around.to_ras(inside) - tube.start) @ axis / (axis @ axis)
+        return tuple(inside[(along > start) & (along < stop)].T)
+
+    return indices
+
+
+@pytest.fixture(scope="session")
+def repair(phantom, chest):
+    from repair.gaps.classifier import load_classifier
+    from repair.gaps.proposal import find_root, propose_links
+
+    def repaired(mask, ct=phantom.ct, chest=chest):
+        pieces = Pieces(mask)
+        root = find_root(pieces, chest)
+        return apply_links(pieces, root, propose_links(ct, pieces, chest, root, load_classifier()))
+
+    return repaired
+
+
+@pytest.fixture(scope="session")
+def cut(phantom, stretch):
     """The phantom's lumen with a stretch of each given tube erased."""
 
     def without(*stretches):
         mask = phantom.lumen.with_array(phantom.lumen.array.copy())
-        for index, start, stop in stretches:
-            tube = phantom.tubes[index]
-            axis = tube.end - tube.start
-            around = mask.with_array(np.zeros(mask.shape, bool))
-            paint(around, Tube(tube.start, tube.end, tube.radius + 0.1), True)
-            indices = np.argwhere(around.array)
-            along = (mask.to_ras(indices) - tube.start) @ axis / (axis @ axis)
-            mask.array[tuple(indices[(along > start) & (along < stop)].T)] = False
+        for each in stretches:
+            mask.array[stretch(*each, margin=0.1)] = False
         return mask
 
     return without

@@ -7,27 +7,16 @@ from scipy import ndimage
 from repair.gaps.anatomy import adrift, through_trachea_wall, tying
 from repair.gaps.assembly import apply_links
 from repair.gaps.candidates import Candidates, find_candidates
-from repair.gaps.classifier import load_classifier
 from repair.gaps.corners import welded
 from repair.gaps.link import Link
 from repair.gaps.pieces import Pieces
-from repair.gaps.proposal import by_merit, find_root, propose_links
+from repair.gaps.proposal import by_merit
 from repair.gaps.sampler import CtSampler
 from repair.imaging.chest import find_chest
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import ALL_NEIGHBOURS, Voxels
 from repair.phantom import Tube, paint
 from repair.tree.centerlines import Centerlines, trace_centerlines
-
-
-@pytest.fixture(scope="module")
-def repair(phantom, chest):
-    def repaired(mask, ct=phantom.ct, chest=chest):
-        pieces = Pieces(mask)
-        root = find_root(pieces, chest)
-        return apply_links(pieces, root, propose_links(ct, pieces, chest, root, load_classifier()))
-
-    return repaired
 
 
 @pytest.fixture(scope="module")

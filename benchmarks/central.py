@@ -1,7 +1,6 @@
 """Whole runs on scans with a tumour painted into one of the central airways, which it closes or narrows."""
 
 import argparse
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -21,9 +20,8 @@ from repair.imaging.curves import arc_lengths
 from repair.imaging.files import write_volume
 from repair.imaging.volume import Volume, bounding_box
 from repair.imaging.voxels import Voxels
+from repair.results import Analysis
 from repair.tree.airway_tree import AirwayTree
-from repair.tree.labels import label_tree
-from repair.tree.skeleton import trace_tree
 from training.data import SET_ASIDE_SCANS, load_scan
 
 TUMOUR_MM, TUMOUR_HU = 15, 35
@@ -76,10 +74,9 @@ def painted(ct: Volume, lumen: Voxels, tree: AirwayTree, run: np.ndarray, open_m
     return ct.with_array(hu)
 
 
-def side_names(folder: Path) -> tuple[np.ndarray, np.ndarray]:
-    """A case's centreline, and "R" or "L" at each of its points that is in a lung."""
-    line = json.loads((folder / "centerline.json").read_bytes())
-    return np.array(line["points"]), np.array([label[0].replace("B", "R") for label in line["labels"]])
+def sides(analysis: Analysis) -> np.ndarray:
+    """For each point of the centreline, "R", "L", or "T" in the trachea."""
+    return np.array([label[0].replace("B", "R") for label in analysis.labelling.labels])[analysis.tree.branch_of]
 
 
 def verdict(case: Case, tree: AirwayTree, run: np.ndarray, lesion: Lesion) -> str:
@@ -88,27 +85,27 @@ def verdict(case: Case, tree: AirwayTree, run: np.ndarray, lesion: Lesion) -> st
     reached = np.average(case.airways.at(tree.points[below]), weights=tree.radii[below] ** 2)
     site = Site("plug", tree.points[run[0]], tree.points[run[-1]], tree.points[run], tree.radii[run].max())
     listed = any(link.first_choice and link.label == "obstruction" and spans(link, site) for link in case.links)
+    through = reached * case.airways.at(tree.points[run[0] - 10])
     if lesion.open_mm:
-        whole = reached > 0.8 and case.airways.at(tree.points[run[0] - 10])
-        return "right" if whole else "called closed" if listed else "cut"
-    return "right" if listed else "joined" if reached > 0.2 and lesion.start_mm > 0 else "not listed"
+        return "right" if through > 0.8 else "called closed" if listed else "cut"
+    return "joined" if through > 0.2 else "right" if listed else "not listed"
 
 
 def trials(name: str, cases: Path, output: Path) -> Iterator[tuple[str, str, Case | None]]:
-    ct, lumen = load_scan(name), Voxels.of(read_case(cases / f"{name}-builtin").airways)
-    tree, (points, sides) = trace_tree(lumen)[0], side_names(cases / f"{name}-builtin")
-    bronchi = label_tree(tree).bronchi
+    ct, clean = load_scan(name), read_case(cases / f"{name}-builtin")
+    assert clean.analysis
+    lumen, tree, bronchi = Voxels.of(clean.airways), clean.analysis.tree, clean.analysis.labelling.bronchi
     for number, (title, lesion) in enumerate(LESIONS.items()):
         runs = [run_of(tree, bronchi[bronchus], lesion.start_mm) for bronchus in lesion.bronchi]
         write_volume(painted(ct, lumen, tree, np.concatenate(runs), lesion.open_mm), output / "ct.nii")
         try:
-            case = pipeline.run(output / "ct.nii", folder := output / f"{name}-{number}")
+            case = pipeline.run(output / "ct.nii", output / f"{name}-{number}")
         except InputError:
             yield title, "refused", None
             continue
-        own_points, own_sides = side_names(folder)
-        truth = sides[KDTree(points).query(own_points)[1]]
-        misnamed = np.mean((own_sides != truth) & (truth != "T")) > 0.1
+        assert case.analysis
+        truth = sides(clean.analysis)[KDTree(tree.points).query(case.analysis.tree.points)[1]]
+        misnamed = np.mean((sides(case.analysis) != truth) & (truth != "T")) > 0.1
         yield title, verdict(case, tree, runs[0], lesion) + ", misnamed" * misnamed.item(), case
 
 

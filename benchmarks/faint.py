@@ -29,13 +29,12 @@ def rows(name: str, cases: Path, folder: Path) -> Iterator[str]:
     usual, deep = (
         pipeline.run(folder / "blurred.nii", folder / name, settings=way) for way in (pipeline.DEFAULTS, DEEP)
     )
-    for title, tree, faint in (
-        ("unwalled", tree_of(usual), contrast_along(blurred, tree_of(usual)) <= WALL_HU),
-        ("added by `--deep`", tree_of(deep), outside(usual.airways, tree_of(deep).points)),
-    ):
+    for title, case in (("unwalled", usual), ("added by `--deep`", deep)):
+        contrast = contrast_along(blurred, tree := tree_of(case))
+        faint = contrast <= WALL_HU if case is usual else outside(usual.airways, tree.points)
         found, walled = ~outside(known, tree.points[faint]), contrast_along(sharp, tree)[faint] > WALL_HU
         own = f"{tree.steps_mm[faint].sum():,.0f} of {tree.steps_mm.sum():,.0f}"
-        wall_hu = np.median(contrast_along(blurred, tree)[faint])
+        wall_hu = np.median(contrast[faint])
         yield f"| {name} | {title} | {own} | {wall_hu:.0f} | {found.mean():.0%} | {walled.mean():.0%} |"
 
 

@@ -2,58 +2,47 @@
 
 import argparse
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
 from scipy.spatial import KDTree
 
+from benchmarks.deep import DEEP
 from benchmarks.links import judge, planted
 from benchmarks.planting import Site
 from repair.case import read_case
 from repair.gaps.classifier import load_classifier
-from repair.gaps.threads import LENIENCE, mended
 from repair.imaging.chest import Chest
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
+from repair.pipeline import DEFAULTS, segment_airways
 from repair.segment.catalog import BUILT_IN_FOLDER
-from repair.segment.hardware import choose_hardware
 from repair.segment.model import load_model
-from repair.segment.runner import default_step, segment
-from repair.segment.sharpening import sharpened
 from training.data import SET_ASIDE_SCANS
 
 SEEN_MM = 2.5  # with no mask this near one of its ends, a plug is only where the tree stops
 FATES = ("found", "joined", "missed")
 
 
-def masks(ct: Volume, chest: Chest) -> Iterator[tuple[str, Voxels]]:
-    model, (sharp, amount) = load_model(BUILT_IN_FOLDER), sharpened(ct, chest)
-    for setting, shown in (("usual", ct), ("`--deep`", sharp)):
-        if shown is ct or amount:
-            seen = segment(
-                shown, chest.region, model, choose_hardware(), default_step(model), landmark=chest.carina(ct)
-            )
-            mask = mended(ct, seen.mask, seen.likely(LENIENCE))
-        yield setting, mask
-
-
-def fates(ct: Volume, chest: Chest, mask: Voxels, plugs: list[Site]) -> list[str]:
-    apart, nearest = KDTree(mask.points).query([[plug.before, plug.beyond] for plug in plugs])
+def fates(ct: Volume, chest: Chest, mask: Volume, plugs: list[Site]) -> list[str]:
+    points = Voxels.of(mask).points
+    apart, nearest = KDTree(points).query([[plug.before, plug.beyond] for plug in plugs])
     sites = [
-        Site(plug.kind, mask.points[before], mask.points[beyond], plug.axis, plug.radius)
+        Site(plug.kind, points[before], points[beyond], plug.axis, plug.radius)
         for plug, (before, beyond), distances in zip(plugs, nearest, apart, strict=True)
         if distances.max() < SEEN_MM
     ]
-    outcomes = judge(ct, chest, mask.to_mask(), sites, load_classifier())[0]
+    outcomes = judge(ct, chest, mask, sites, load_classifier())[0]
     known = ["found" if outcome.right else "joined" if outcome.joined else "missed" for outcome in outcomes]
     return known + ["missed"] * (len(plugs) - len(sites))
 
 
 def main(cases: Path, rounds: int) -> None:
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    model = load_model(BUILT_IN_FOLDER)
     for name in SET_ASIDE_SCANS:
         for ct, chest, _, sites in planted(name, read_case(cases / f"{name}-builtin").airways, rounds):
-            for way, mask in masks(ct, chest):
+            for way, settings in (("usual", DEFAULTS), ("`--deep`", DEEP)):
+                mask = segment_airways(ct, chest, model, settings)[0]
                 counts[way].update(fates(ct, chest, mask, [site for site in sites if site.kind == "plug"]))
     print(f"| setting | plugs | {' | '.join(FATES)} |\n" + "|---" * 5 + "|")
     for way, own in counts.items():

@@ -148,7 +148,7 @@ def _run(
     provenance: dict[str, Any] = {"model": None, "settings": {}}
     if model:
         with steps.step("segment") as advance:
-            initial, provenance, about_memory = _segment(ct, chest, model, settings, advance)
+            initial, provenance, about_memory = segment_airways(ct, chest, model, settings, advance)
             warnings += about_memory
     elif given:
         initial = given.oriented(LPS)
@@ -198,9 +198,10 @@ def _model_as_of(folder: Path, lumen: str | None, last_change: int) -> Model:
     return load_model(folder, lumen)
 
 
-def _segment(
-    ct: Volume, chest: Chest, model: Model, settings: Settings, advance: Callable[[float], None]
+def segment_airways(
+    ct: Volume, chest: Chest, model: Model, settings: Settings, advance: Callable[[float], None] = lambda share: None
 ) -> tuple[Volume, dict[str, Any], list[str]]:
+    """The initial mask, its provenance and its warnings."""
     from repair.gaps.threads import LENIENCE, mended
     from repair.segment.hardware import choose_hardware, within_memory
     from repair.segment.runner import default_step, segment

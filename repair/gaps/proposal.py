@@ -72,18 +72,18 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
     forest = list(_forest(joined, order, starts))
     links_of = np.bincount(joined[[choices[0] for _, choices in forest]].ravel(), minlength=len(pieces.sizes))
     crumbs = (links_of == 1) & (pieces.volumes_mm3 < CRUMB_MM3)
+    labels = [LABELS[index] for index in probabilities.argmax(axis=1)]
+    plain_plug = probabilities[:, LABELS.index("obstruction")] >= PLAIN_PLUG
     for child, choices in forest:
-        best = dict(zip(LABELS, probabilities[choices[0]], strict=True))
-        if crumbs[child] and best["airway"] < max(best.values()) and best["obstruction"] < PLAIN_PLUG:
+        if crumbs[child] and labels[choices[0]] != "airway" and not plain_plug[choices[0]]:
             continue
         winner = len(links)
         for index in _distinct(candidates.routes, choices):
-            label = LABELS[probabilities[index].argmax()]
             points = _points(candidates.routes[index], lines.anchors[candidates.nodes[index]])
             # A broken-off top of the trachea hangs from the root, but lies proximal to it.
             upstream = bool(chest.trachea.at(points).mean() > 0.5 and points[:, 2].mean() > root[2])
             radii = np.full(len(points), candidates.calibres[index].min())
-            if label == "airway":
+            if labels[index] == "airway":
                 points, radii = fit_to_lumen(sampler, points, radii[0], lines, candidates.nodes[index])
             if (joined[index, 0] == child) != upstream:
                 points, radii = points[::-1], radii[::-1]
@@ -92,7 +92,7 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
                     id=len(links),
                     points=points.round(3).tolist(),
                     radius_mm=round(float(np.median(radii)), 2),
-                    label=label,
+                    label=labels[index],
                     probabilities=dict(zip(LABELS, probabilities[index].round(6).tolist(), strict=True)),
                     radii_mm=radii.round(2).tolist() if np.ptp(radii) else None,
                     alternative_to=None if len(links) == winner else winner,

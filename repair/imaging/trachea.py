@@ -63,10 +63,11 @@ def central_airway(coarse: Volume, air: np.ndarray, lungs: np.ndarray) -> tuple[
 def _continued(sections: np.ndarray, spacing: np.ndarray, resumes: np.ndarray) -> np.ndarray:
     """With each wide column drawn on through a stenosis or a tumour to the one in line below it, in `resumes`."""
     columns = _columns(sections * (label_sizes(sections) * spacing[1:].prod() >= _STUMP_MM2)[sections])
-    tops = [top for top in _stumps(columns, spacing, 1) if resumes[tuple(top.T)].all()]
+    bottoms, tops = _stumps(columns, spacing)
+    tops = [top for top in tops if resumes[tuple(top.T)].all()]
     below, sizes = np.reshape([top.mean(axis=0) for top in tops], (-1, 3)), np.array([len(top) for top in tops])
     filled = sections > 0
-    for bottom in _stumps(columns, spacing, -1):
+    for bottom in bottoms:
         offsets = below - bottom.mean(axis=0)
         rise, back, aside = (offsets * spacing).T
         astray = np.hypot(back + _BACKWARDS * rise, 1.5 * aside)  # sideways lies a main bronchus
@@ -78,16 +79,16 @@ def _continued(sections: np.ndarray, spacing: np.ndarray, resumes: np.ndarray) -
     return ndimage.label(filled, IN_SLICE)[0]
 
 
-def _stumps(columns: np.ndarray, spacing: np.ndarray, up: int) -> list[np.ndarray]:
-    """Of each column that ends blindly downwards (-1) or upwards (1), a cross-section just inside its ragged end."""
-    inset, found = round(_RAGGED_MM / spacing[0]), []
+def _stumps(columns: np.ndarray, spacing: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Of the columns that end blindly downwards, and those that do upwards, a cross-section inside the ragged end."""
+    inset, bottoms, tops = round(_RAGGED_MM / spacing[0]), list[np.ndarray](), list[np.ndarray]()
     for label, box in enumerate(ndimage.find_objects(columns), 1):
         if box and box[0].stop - box[0].start > inset + 1:
             cells = voxel_indices(columns[box] == label) + [side.start for side in box]
-            end = box[0].stop - 1 if up > 0 else box[0].start
-            if 0 <= end + up < len(columns) and not columns[end + up][tuple(cells[cells[:, 0] == end, 1:].T)].any():
-                found.append(cells[cells[:, 0] == end - up * inset])
-    return found
+            for found, end, up in ((bottoms, box[0].start, -1), (tops, box[0].stop - 1, 1)):
+                if 0 <= end + up < len(columns) and not columns[end + up][*cells[cells[:, 0] == end, 1:].T].any():
+                    found.append(cells[cells[:, 0] == end - up * inset])
+    return bottoms, tops
 
 
 def _lowest_slice(column: np.ndarray, spacing: np.ndarray) -> int:
