@@ -87,6 +87,7 @@ set(LIBRARY_SCRIPTS
   repair/gaps/bridges.py
   repair/gaps/calibre.py
   repair/gaps/candidates.py
+  repair/gaps/channels.py
   repair/gaps/classifier.py
   repair/gaps/clutter.py
   repair/gaps/corners.py

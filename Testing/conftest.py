@@ -26,13 +26,16 @@ def chest(phantom):
 
 @pytest.fixture(scope="session")
 def stretch(phantom):
-    """The voxels of the phantom's tube of that index between two shares of its length, and `margin` around them."""
+    """The voxels of the phantom's tube of that index between two shares of its length, and `margin` around them.
 
-    def indices(index, start, stop, margin, hollow=0):
+    It spares a channel of radius `hollow`, `aside` from the axis.
+    """
+
+    def indices(index, start, stop, margin, hollow=0, aside=0):
         tube, around = phantom.tubes[index], phantom.lumen.with_array(np.zeros(phantom.lumen.shape, bool))
         paint(around, Tube(tube.start, tube.end, tube.radius + margin), True)
         if hollow:
-            paint(around, Tube(tube.start, tube.end, hollow), False)
+            paint(around, Tube(tube.start + aside, tube.end + aside, hollow), False)
         inside, axis = np.argwhere(around.array), tube.end - tube.start
         along = (around.to_ras(inside) - tube.start) @ axis / (axis @ axis)
         return tuple(inside[(along > start) & (along < stop)].T)

@@ -8,9 +8,9 @@ from repair.imaging.chest import find_chest
 def with_tumour(phantom, stretch):
     """The CT and the lumen, with tissue in the phantom's tube of that index between two shares."""
 
-    def painted(index, start, stop, open_radius=0):
+    def painted(index, start, stop, open_radius=0, aside=0):
         ct, lumen = (volume.with_array(volume.array.copy()) for volume in (phantom.ct, phantom.lumen))
-        filled = stretch(index, start, stop, margin=1, hollow=open_radius)
+        filled = stretch(index, start, stop, margin=1, hollow=open_radius, aside=aside)
         ct.array[filled], lumen.array[filled] = 30, False
         return ct, lumen
 
@@ -40,3 +40,15 @@ def test_a_main_bronchus_that_is_closed_at_its_origin_is_an_obstruction(phantom,
     across = [link for link in links if link.first_choice and np.linalg.norm(np.mean(link.points, 0) - middle) < 8]
     assert [link.label for link in across] == ["obstruction"]
     assert not tree.at(tube.end)
+
+
+@pytest.mark.parametrize(("index", "behind_mm"), [(0, 0), (0, 5), (1, 0), (2, 3)])
+def test_a_narrowing_is_bridged_as_narrow_as_it_is(phantom, stretch, with_tumour, repair, index, behind_mm):
+    ct, lumen = with_tumour(index, 0.4, 0.55, 1.5, np.array([0, -behind_mm, 0]))
+    broken = with_tumour(index, 0.4, 0.55)[1]
+    tree, links = repair(broken, ct)
+    assert all(tree.at(end) for end in (phantom.tubes[0].end + np.array([0, 0, 70]), phantom.tubes[2].end))
+    assert sum(link.label == "obstruction" for link in links if link.first_choice) == 1, "the phantom's own plug"
+    middle = stretch(index, 0.45, 0.5, margin=1)
+    assert tree.array[middle].sum() == pytest.approx(lumen.array[middle].sum(), rel=0.4)
+    assert lumen.array[middle][tree.array[middle]].mean() > 0.7

@@ -60,12 +60,15 @@ def run_of(tree: AirwayTree, bronchus: int, start_mm: float) -> np.ndarray:
     return way[(arc >= 0) & (arc <= TUMOUR_MM)]
 
 
-def painted(ct: Volume, lumen: Voxels, tree: AirwayTree, run: np.ndarray, open_mm: float) -> Volume:
+def painted(
+    ct: Volume, lumen: Voxels, tree: AirwayTree, run: np.ndarray, open_mm: float, aside: np.ndarray | float = 0
+) -> Volume:
+    """With a tumour over those points of the tree. The lumen that it leaves lies `aside` from the centreline."""
     inside = lumen.subset(np.isin(best_balls(tree.points, tree.radii, lumen.points), run)).to_mask().array
     box = bounding_box(inside, np.ceil(8 / ct.spacing))
     part = ct.crop(box)
     share = ndimage.maximum_filter(inside[box], 3).astype(np.float32)
-    apart = KDTree(tree.points).query(part.to_ras(np.argwhere(share)))[0]
+    apart = KDTree(tree.points + aside).query(part.to_ras(np.argwhere(share)))[0]
     share[share > 0] = np.clip(apart - open_mm / 2 + 0.5, 0, 1) if open_mm else 1
     share = ndimage.gaussian_filter(share, 0.5 / ct.spacing)
     smooth = ndimage.gaussian_filter(part.array.astype(np.float32), 1 / ct.spacing)

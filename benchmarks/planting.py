@@ -51,12 +51,12 @@ def plant(
                 sites.append(Site(kind, tree.points[point], ct.to_ras(decoys[-1][len(decoys[-1]) // 2]), axis, 1))
             continue
 
-        run = _upwards(tree, point, rng.uniform(*GAP_MM))
+        run = upwards(tree, point, rng.uniform(*GAP_MM))
         below = tree.steps_mm[point + 1 : tree.points_from(tree.branch_of[point]).stop].sum()
         if below < STUB_MM + 2 or tree.branch_of[point] == 0:
             continue
         removed = np.isin(owners, run)
-        ends = [_upwards(tree, tree.parents[run[-1]], 2)[-1], min(point + 2, len(tree.points) - 1)]
+        ends = [upwards(tree, tree.parents[run[-1]], 2)[-1], min(point + 2, len(tree.points) - 1)]
         left = voxels.subset(kept & ~removed)
         before, beyond = (KDTree(left.points).query(tree.points[ends])[1]).tolist()
         pieces = left.pieces()
@@ -70,7 +70,7 @@ def plant(
     return ct, Voxels(mask, np.concatenate([voxels.indices[kept], *decoys])).to_mask(), sites
 
 
-def _upwards(tree: AirwayTree, point: int, length_mm: float) -> list[int]:
+def upwards(tree: AirwayTree, point: int, length_mm: float) -> list[int]:
     run = [point]
     while tree.steps_mm[run].sum() < length_mm and tree.parents[run[-1]] > 0:
         run.append(tree.parents[run[-1]])

@@ -127,3 +127,8 @@ def classify(candidates: Candidates, sampler: CtSampler, network: GapNetwork) ->
         samples = torch.from_numpy(profiles(candidates[part], sampler))
         probabilities[part] = ((network(samples) + network(samples.flip(2))) / 2).softmax(dim=1).numpy()
     return probabilities
+
+
+def obstruction_as(label: str, probabilities: np.ndarray) -> np.ndarray:
+    """With the probability of obstruction given over to `label`."""
+    return probabilities @ np.eye(len(LABELS))[[LABELS.index(label if own == "obstruction" else own) for own in LABELS]]

@@ -10,7 +10,8 @@ from repair.errors import InputError
 from repair.gaps.anatomy import adrift, through_trachea_wall, tying
 from repair.gaps.calibre import fit_to_lumen
 from repair.gaps.candidates import Candidates, find_candidates
-from repair.gaps.classifier import GapNetwork, classify
+from repair.gaps.channels import through_channels
+from repair.gaps.classifier import GapNetwork, classify, obstruction_as
 from repair.gaps.clutter import among_strays
 from repair.gaps.link import LABELS, Link
 from repair.gaps.pieces import Pieces
@@ -25,7 +26,6 @@ SAME_ROUTE_MM = 2
 CRUMB_MM3, PLAIN_PLUG = 5, 0.8  # a fragment this small is worth a reviewer's look only beyond so probable a plug
 POINT_SPACING_MM = 0.75
 _PLUG_COST = 0.15  # plugs are rare, so an open link wins unless it is clearly the more doubtful
-_PLUG_AS_PARENCHYMA = np.eye(len(LABELS))[[0, 1, 1]]
 
 
 def find_root(pieces: Pieces, chest: Chest) -> np.ndarray:
@@ -57,12 +57,13 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
     piece_of, root_piece = pieces.at(lines.anchors), int(pieces.at(root))
     joined = piece_of[candidates.nodes]
     probabilities = classify(candidates, sampler, network)
+    candidates, probabilities, narrowest = through_channels(candidates, probabilities, joined, sampler)
     widest = np.zeros(len(pieces.sizes))
     np.maximum.at(widest, piece_of, lines.radii)
     ends = lines.points[candidates.nodes]
     ties = tying(joined, probabilities[:, LABELS.index("parenchyma")], widest, root_piece)
     barred = through_trachea_wall(ends, chest) | adrift(ends, joined, ties, root_piece, chest)
-    probabilities[barred] = probabilities[barred] @ _PLUG_AS_PARENCHYMA
+    probabilities[barred] = obstruction_as("parenchyma", probabilities[barred])
     probabilities = among_strays(probabilities, joined, pieces.volumes_mm3)
 
     order = by_merit(candidates, probabilities, widest[joined])
@@ -82,7 +83,7 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
             points = _points(candidates.routes[index], lines.anchors[candidates.nodes[index]])
             # A broken-off top of the trachea hangs from the root, but lies proximal to it.
             upstream = bool(chest.trachea.at(points).mean() > 0.5 and points[:, 2].mean() > root[2])
-            radii = np.full(len(points), candidates.calibres[index].min())
+            radii = np.full(len(points), narrowest[index])
             if labels[index] == "airway":
                 points, radii = fit_to_lumen(sampler, points, radii[0], lines, candidates.nodes[index])
             if (joined[index, 0] == child) != upstream:

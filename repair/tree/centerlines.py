@@ -108,7 +108,7 @@ def trace_centerlines(voxels: Voxels) -> Centerlines:
     pieces = voxels.pieces()
     depth = _depth(voxels, pieces)
     roots = best_of_each(pieces, -depth)
-    towards_root = _medial_paths(voxels, pieces, depth, roots)
+    towards_root = medial_paths(voxels, pieces, depth, roots)
     chosen = _cover(voxels.points, pieces, depth, roots, towards_root)
 
     renumbered = np.full(len(voxels) + 1, -1)
@@ -133,7 +133,7 @@ def _depth(voxels: Voxels, pieces: np.ndarray) -> np.ndarray:
     return filled.depths() if filled is voxels else filled.depths()[filled.find(voxels.indices)]
 
 
-def _medial_paths(voxels: Voxels, pieces: np.ndarray, depth: np.ndarray, roots: np.ndarray) -> np.ndarray:
+def medial_paths(voxels: Voxels, pieces: np.ndarray, depth: np.ndarray, roots: np.ndarray) -> np.ndarray:
     """Each voxel's next step to its piece's root, or -1."""
     others = np.stack([voxels.neighbours(offset) for offset in ALL_NEIGHBOURS], axis=1).astype(np.int32)
     joined, toll = (others >= 0) & (pieces[others] == pieces[:, None]), depth**-3.0
