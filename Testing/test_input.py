@@ -227,6 +227,11 @@ def with_one_lung(ct):
     return ct.with_array(array)
 
 
+def with_airless_upper_lobes(ct):
+    k, _, i = np.indices(ct.shape, sparse=True)
+    return ct.with_array(np.where((k > 140) & (np.abs(i - 160) > 11) & (ct.array[0] > -500), 30, ct.array))
+
+
 def with_round_field_of_view(ct):
     j, i = np.indices(ct.shape[1:])
     return ct.with_array(np.where(np.hypot(j - 110, i - 160) < 115, ct.array, -1024))
@@ -239,10 +244,11 @@ def with_round_field_of_view(ct):
         with_table,
         with_gullet,
         with_one_lung,
+        with_airless_upper_lobes,
         with_round_field_of_view,
         lambda ct: ct.crop(np.s_[0:230, 45:180, 45:275]),
     ],
-    ids=["plain", "table", "gullet", "one lung", "round field", "tight crop"],
+    ids=["plain", "table", "gullet", "one lung", "airless upper lobes", "round field", "tight crop"],
 )
 def test_the_lungs_and_trachea_are_found(phantom, change):
     ct = change(phantom.ct)

@@ -236,6 +236,15 @@ def test_lobar_labels_agree_with_a_lobe_map(name):
 
 
 @needs_data
+def test_the_carina_is_found_though_all_three_of_its_airways_are_narrowed():
+    tree = checked.traced(read_mask(DATA / "masks" / "LIDC-IDRI-0007_consensus.nii.gz"))
+    carina = label_tree(tree).carina
+    near = np.linalg.norm(tree.points - tree.points[carina], axis=1) < 35
+    narrowed = AirwayTree(tree.points, tree.parents, np.where(near, tree.radii.clip(max=1.3), tree.radii))
+    assert label_tree(narrowed).carina == carina
+
+
+@needs_data
 def test_thicker_slices_move_the_measures_by_under_a_tenth():
     mask = read_mask(DATA / "trees" / "ATM-224_YangLab.nii.gz")
     mask = mask.crop(bounding_box(mask.array, 2))

@@ -1,8 +1,7 @@
 """Whole runs on scans with a tumour painted into one of the central airways, which it closes or narrows."""
 
-import argparse
 from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,19 +9,14 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from benchmarks.links import spans
-from benchmarks.pictures import draw_trees
 from benchmarks.planting import Site
-from repair import pipeline
-from repair.case import Case, read_case
-from repair.errors import InputError
+from benchmarks.trials import Trial, main
+from repair.case import Case
 from repair.imaging.balls import best_balls
 from repair.imaging.curves import arc_lengths
-from repair.imaging.files import write_volume
 from repair.imaging.volume import Volume, bounding_box
 from repair.imaging.voxels import Voxels
-from repair.results import Analysis
 from repair.tree.airway_tree import AirwayTree
-from training.data import SET_ASIDE_SCANS, load_scan
 
 TUMOUR_MM, TUMOUR_HU = 15, 35
 
@@ -77,12 +71,7 @@ def painted(
     return ct.with_array(hu)
 
 
-def sides(analysis: Analysis) -> np.ndarray:
-    """For each point of the centreline, "R", "L", or "T" in the trachea."""
-    return np.array([label[0].replace("B", "R") for label in analysis.labelling.labels])[analysis.tree.branch_of]
-
-
-def verdict(case: Case, tree: AirwayTree, run: np.ndarray, lesion: Lesion) -> str:
+def verdict(tree: AirwayTree, run: np.ndarray, lesion: Lesion, case: Case) -> str:
     """Past a closed airway nothing is to be joined, and past a narrow one everything."""
     below = np.arange(run[-1] + 1, tree.points_from(tree.branch_of[run[-1]]).stop)
     reached = np.average(case.airways.at(tree.points[below]), weights=tree.radii[below] ** 2)
@@ -94,38 +83,14 @@ def verdict(case: Case, tree: AirwayTree, run: np.ndarray, lesion: Lesion) -> st
     return "joined" if through > 0.2 else "right" if listed else "not listed"
 
 
-def trials(name: str, cases: Path, output: Path) -> Iterator[tuple[str, str, Case | None]]:
-    ct, clean = load_scan(name), read_case(cases / f"{name}-builtin")
+def trials(ct: Volume, clean: Case) -> Iterator[Trial]:
     assert clean.analysis
     lumen, tree, bronchi = Voxels.of(clean.airways), clean.analysis.tree, clean.analysis.labelling.bronchi
-    for number, (title, lesion) in enumerate(LESIONS.items()):
+    for title, lesion in LESIONS.items():
         runs = [run_of(tree, bronchi[bronchus], lesion.start_mm) for bronchus in lesion.bronchi]
-        write_volume(painted(ct, lumen, tree, np.concatenate(runs), lesion.open_mm), output / "ct.nii")
-        try:
-            case = pipeline.run(output / "ct.nii", output / f"{name}-{number}")
-        except InputError:
-            yield title, "refused", None
-            continue
-        assert case.analysis
-        truth = sides(clean.analysis)[KDTree(tree.points).query(case.analysis.tree.points)[1]]
-        misnamed = np.mean((sides(case.analysis) != truth) & (truth != "T")) > 0.1
-        yield title, verdict(case, tree, runs[0], lesion) + ", misnamed" * misnamed.item(), case
-
-
-def main(cases: Path, output: Path) -> None:
-    output.mkdir(parents=True, exist_ok=True)
-    columns = []
-    for name in SET_ASIDE_SCANS:
-        results = list(trials(name, cases, output))
-        draw_trees({title: case for title, _, case in results if case}, output / f"{name}.png", 4)
-        columns.append([outcome for _, outcome, _ in results])
-    print(f"| tumour | {' | '.join(SET_ASIDE_SCANS)} |\n" + "|---" * 4 + "|")
-    for row in zip(LESIONS, *columns, strict=True):
-        print("|", " | ".join(row), "|")
+        changed = painted(ct, lumen, tree, np.concatenate(runs), lesion.open_mm)
+        yield Trial(title, changed, partial(verdict, tree, runs[0], lesion))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", type=Path, help="the output of benchmarks.accuracy")
-    parser.add_argument("output", type=Path, help="a folder for the cases and the pictures")
-    main(**vars(parser.parse_args()))
+    main(__doc__, trials)

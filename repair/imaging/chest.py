@@ -17,6 +17,7 @@ PADDING_HU = -1020
 AERATED_HU = -400
 MIN_LUNG_ML = 200
 ABOVE_APEX_MM = 40  # about where the larynx begins
+ABOVE_CARINA_MM = 110  # it begins no lower, though the upper lobes hold no air
 
 _AROUND_CARINA_MM = np.array([12, 35, 55])
 
@@ -76,7 +77,8 @@ def find_chest(ct: Volume) -> Chest:
     bronchograms = air & (pocket_ml < 20)[pockets] & _grown(lungs, coarse, 30)
     lungs &= ~_grown(central, coarse, 2)
     region = ~_grown(~_grown(lungs | central | bronchograms, coarse, 14), coarse, 10)
-    larynx = _apex(lungs, coarse) + round(ABOVE_APEX_MM / coarse.spacing[0]) + 1
+    below = np.array([_apex(lungs, coarse), trachea.any(axis=(1, 2)).argmax()])
+    larynx = 1 + int((below + np.rint([ABOVE_APEX_MM, ABOVE_CARINA_MM] / coarse.spacing[0])).max())
     region[larynx:] = trachea[larynx:] = lungs[larynx:] = False
     return Chest(*map(coarse.with_array, (lungs, trachea, region)))
 

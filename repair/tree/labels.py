@@ -147,7 +147,8 @@ def _find_carina(tree: AirwayTree, warnings: list[str]) -> tuple[int, dict[str, 
         )
         wide = calibre > (0.22 if passed < 0.03 * volumes[0] else 0.45) * widest
         if apart and wide and arriving[2] <= 0 and abs(arriving[0]) < 0.65:
-            forks.append((min(volumes[right], volumes[left]) * tree.radii[fork] ** 4, branch, int(right), int(left)))
+            merit = min(volumes[right], volumes[left]) * max(tree.radii[fork], calibre) ** 4
+            forks.append((merit, branch, int(right), int(left)))
     if forks:
         _, last, right, left = max(forks)
         tops, carina = {"R": [right], "L": [left]}, int(tree.stops[last] - 1)
