@@ -115,6 +115,7 @@ set(LIBRARY_SCRIPTS
   repair/imaging/trachea.py
   repair/imaging/volume.py
   repair/imaging/voxels.py
+  repair/parallel.py
   repair/phantom.py
   repair/pipeline.py
   repair/progress.py

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
+from functools import partial
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -13,6 +15,7 @@ from repair.gaps.sampler import CtSampler
 from repair.gaps.tracking import track_lumen
 from repair.imaging.curves import evenly_spaced, hermite, lengths, unit
 from repair.imaging.voxels import best_of_each
+from repair.parallel import mapped
 from repair.tree.centerlines import Centerlines
 
 MAX_GAP_MM = 55
@@ -57,12 +60,11 @@ def find_candidates(lines: Centerlines, sampler: CtSampler) -> Candidates:
     nodes, detour = _within_reach(lines, ends, outward, reach)
     if not len(nodes):
         return Candidates(nodes, np.zeros((0, 2)), np.zeros((0, STATIONS, 3)), np.zeros((0, 2, CONTEXT_POINTS, 3)))
-    radii = calibre[nodes].min(axis=1)
-    costs = [
-        lumen_cost(sampler, _curves(lines, nodes[part], outward, 8), radii[part], np.zeros((len(part), 1, 2)))
-        for part in _batches(len(nodes))
-    ]
-    darkness = np.concatenate(costs)[..., 0]
+    darkness = _in_batches(
+        lambda pairs, radii: lumen_cost(sampler, _curves(lines, pairs, outward, 8), radii, np.zeros((1, 1, 2))),
+        nodes,
+        calibre[nodes].min(axis=1),
+    )[..., 0]
     likely = _shortlist(lines, nodes, detour, darkness)
     filled, nodes = nodes[np.setdiff1d(_most_filled(nodes, detour, darkness), likely)], nodes[likely]
     curves = _curves(lines, nodes, outward, STATIONS)
@@ -70,8 +72,7 @@ def find_candidates(lines: Centerlines, sampler: CtSampler) -> Candidates:
     starts = ends[directed]
     reached, tracks = track_lumen(lines, sampler, starts, outward[starts], calibre[starts], reach[directed])
     nodes, curves = np.concatenate([nodes, reached]), np.concatenate([curves, tracks])
-    radii = calibre[nodes].min(axis=1)
-    routes = np.concatenate([follow_lumen(sampler, curves[part], radii[part]) for part in _batches(len(nodes))])
+    routes = _in_batches(partial(follow_lumen, sampler), curves, calibre[nodes].min(axis=1))
     # A route slips round a plug if it can, so a curve that meets tissue also stands as it is.
     is_open = peak_hu(sampler, routes) <= OPEN_HU
     curves = np.concatenate([curves, _curves(lines, filled, outward, STATIONS)])
@@ -107,8 +108,9 @@ def _ends(lines: Centerlines) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return np.concatenate([tips, corners]), outward, calibre
 
 
-def _batches(count: int) -> list[np.ndarray]:
-    return np.array_split(np.arange(count), -(-count // _BATCH))
+def _in_batches(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+    starts = range(0, len(arrays[0]), _BATCH)
+    return np.concatenate(mapped(lambda start: function(*(array[start:][:_BATCH] for array in arrays)), starts))
 
 
 def _within_reach(
@@ -118,13 +120,14 @@ def _within_reach(
     # Every point is a target: with every other one, a voxel more or less anywhere would change links all over.
     nearby = KDTree(lines.points).query_ball_point(lines.points[ends], reach)
     source, target = np.repeat(ends, [len(found) for found in nearby]), np.concatenate(nearby).astype(int)
-    source, target = (side[lines.pieces[source] != lines.pieces[target]] for side in (source, target))
+    apart = lines.pieces[source] != lines.pieces[target]
+    source, target = source[apart], target[apart]
 
     chord = lines.points[target] - lines.points[source]
-    distance = np.linalg.norm(chord, axis=1)
+    distance, heading = np.linalg.norm(chord, axis=1), unit(chord)
     # An end without a direction, and the side of a branch, count as a mild turn.
     leaving, arriving = (
-        np.where(outward[side].any(axis=1), sign * (outward[side] * unit(chord)).sum(axis=1), 0.75)
+        np.where(outward.any(axis=1)[side], sign * np.vecdot(outward[side], heading), 0.75)
         for side, sign in ((source, 1), (target, -1))
     )
     gap = np.maximum(distance - lines.radii[target], 0.5 * distance)

@@ -11,6 +11,7 @@ from repair.gaps.candidates import CONTEXT_POINTS, Candidates
 from repair.gaps.link import LABELS
 from repair.gaps.sampler import CtSampler
 from repair.imaging.curves import cross_planes, evenly_spaced, lengths, ring, smoothed, unit
+from repair.parallel import mapped
 from repair.segment.checkpoint import read_checkpoint
 
 WEIGHTS = Path(__file__).parents[1] / "assets" / "gap_classifier.pt"
@@ -118,15 +119,15 @@ def load_classifier(path: Path = WEIGHTS) -> GapNetwork:
     return network.eval()
 
 
-@torch.inference_mode()
 def classify(candidates: Candidates, sampler: CtSampler, network: GapNetwork) -> np.ndarray:
     """(link, 3) probabilities of `LABELS`. Each link is read both ways, since its direction is not yet known."""
-    probabilities = np.zeros((len(candidates), len(LABELS)))
-    for first in range(0, len(candidates), _BATCH):
-        part = slice(first, first + _BATCH)
-        samples = torch.from_numpy(profiles(candidates[part], sampler))
-        probabilities[part] = ((network(samples) + network(samples.flip(2))) / 2).softmax(dim=1).numpy()
-    return probabilities
+
+    @torch.inference_mode()  # which holds for one thread
+    def batch(first: int) -> np.ndarray:
+        samples = torch.from_numpy(profiles(candidates[first : first + _BATCH], sampler))
+        return ((network(samples) + network(samples.flip(2))) / 2).softmax(dim=1).numpy()
+
+    return np.concatenate([np.zeros((0, len(LABELS))), *mapped(batch, range(0, len(candidates), _BATCH))])
 
 
 def obstruction_as(label: str, probabilities: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ from repair.gaps.sampler import CtSampler
 from repair.imaging.chest import Chest
 from repair.imaging.curves import evenly_spaced, lengths
 from repair.imaging.volume import Volume
+from repair.parallel import mapped
 from repair.tree.centerlines import Centerlines, trace_centerlines
 
 RUNNERS_UP = 2
@@ -69,37 +70,37 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
     order = by_merit(candidates, probabilities, widest[joined])
     starts = [root_piece, *np.argsort(-widest, kind="stable")[: linkable.sum()].tolist()]
 
-    links: list[Link] = []
     forest = list(_forest(joined, order, starts))
     links_of = np.bincount(joined[[choices[0] for _, choices in forest]].ravel(), minlength=len(pieces.sizes))
     crumbs = (links_of == 1) & (pieces.volumes_mm3 < CRUMB_MM3)
     labels = [LABELS[index] for index in probabilities.argmax(axis=1)]
     plain_plug = probabilities[:, LABELS.index("obstruction")] >= PLAIN_PLUG
+    listed: list[tuple[int, int, int]] = []  # the fragment, its candidate, and the place of its first choice
     for child, choices in forest:
-        if crumbs[child] and labels[choices[0]] != "airway" and not plain_plug[choices[0]]:
-            continue
-        winner = len(links)
-        for index in _distinct(candidates.routes, choices):
-            points = _points(candidates.routes[index], lines.anchors[candidates.nodes[index]])
-            # A broken-off top of the trachea hangs from the root, but lies proximal to it.
-            upstream = bool(chest.trachea.at(points).mean() > 0.5 and points[:, 2].mean() > root[2])
-            radii = np.full(len(points), narrowest[index])
-            if labels[index] == "airway":
-                points, radii = fit_to_lumen(sampler, points, radii[0], lines, candidates.nodes[index])
-            if (joined[index, 0] == child) != upstream:
-                points, radii = points[::-1], radii[::-1]
-            links.append(
-                Link(
-                    id=len(links),
-                    points=points.round(3).tolist(),
-                    radius_mm=round(float(np.median(radii)), 2),
-                    label=labels[index],
-                    probabilities=dict(zip(LABELS, probabilities[index].round(6).tolist(), strict=True)),
-                    radii_mm=radii.round(2).tolist() if np.ptp(radii) else None,
-                    alternative_to=None if len(links) == winner else winner,
-                )
-            )
-    return links
+        if not crumbs[child] or labels[choices[0]] == "airway" or plain_plug[choices[0]]:
+            listed += [(child, index, len(listed)) for index in _distinct(candidates.routes, choices)]
+
+    def link(place: int) -> Link:
+        child, index, winner = listed[place]
+        points = _points(candidates.routes[index], lines.anchors[candidates.nodes[index]])
+        # A broken-off top of the trachea hangs from the root, but lies proximal to it.
+        upstream = bool(chest.trachea.at(points).mean() > 0.5 and points[:, 2].mean() > root[2])
+        radii = np.full(len(points), narrowest[index])
+        if labels[index] == "airway":
+            points, radii = fit_to_lumen(sampler, points, radii[0], lines, candidates.nodes[index])
+        if (joined[index, 0] == child) != upstream:
+            points, radii = points[::-1], radii[::-1]
+        return Link(
+            id=place,
+            points=points.round(3).tolist(),
+            radius_mm=round(float(np.median(radii)), 2),
+            label=labels[index],
+            probabilities=dict(zip(LABELS, probabilities[index].round(6).tolist(), strict=True)),
+            radii_mm=radii.round(2).tolist() if np.ptp(radii) else None,
+            alternative_to=None if place == winner else winner,
+        )
+
+    return mapped(link, range(len(listed)))
 
 
 def _keep_clear(candidates: Candidates, lines: Centerlines, pieces: Pieces, noise: np.ndarray) -> np.ndarray:

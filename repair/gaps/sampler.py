@@ -9,14 +9,14 @@ _MARGIN_MM = 20
 
 
 class CtSampler:
-    """Trilinear Hounsfield units in planes around points. It keeps the part of the scan near `around`, as floats."""
+    """Trilinear Hounsfield units in planes around points. It copies the part of the scan near `around`."""
 
     def __init__(self, ct: Volume, around: np.ndarray) -> None:
         indices, margin = ct.to_index(around), _MARGIN_MM / ct.spacing
         low = np.clip(indices.min(axis=0) - margin, 0, np.subtract(ct.shape, 2)).astype(int)
         high = np.maximum(indices.max(axis=0) + margin + 1, low + 2).astype(int)
         part = ct.crop(tuple(map(slice, low, high)))
-        self.volume = part.with_array(part.array.astype(np.float32, order="C"))
+        self.volume = part.with_array(part.array.copy())
 
     def in_planes(self, centres: np.ndarray, planes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """HU at centres (n, s, 3) + offsets @ planes (n, s, 2, 3), shaped (n, s, m).
@@ -27,7 +27,7 @@ class CtSampler:
         return _in_planes(self.volume.array, *(np.ascontiguousarray(part, np.float32) for part in parts))
 
     def in_voxels(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors @ self.volume.ras_to_index[:, :3].T
+        return np.dot(vectors.reshape(-1, 3), self.volume.ras_to_index[:, :3].T).reshape(vectors.shape)
 
 
 @compiled()
@@ -40,8 +40,8 @@ def _cell(place: np.float32, size: int) -> tuple[int, np.float32]:
 
 @compiled()
 def _along_row(hu: np.ndarray, k: int, j: int, i: int, share: np.float32) -> np.float32:
-    first = hu[np.uintp(k), np.uintp(j), np.uintp(i)]  # unsigned indices spare the check for negative ones
-    return first + share * (hu[np.uintp(k), np.uintp(j), np.uintp(i + 1)] - first)
+    first = np.float32(hu[np.uintp(k), np.uintp(j), np.uintp(i)])  # unsigned indices spare the check for negative ones
+    return first + share * (np.float32(hu[np.uintp(k), np.uintp(j), np.uintp(i + 1)]) - first)
 
 
 @compiled()

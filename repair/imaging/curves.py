@@ -5,7 +5,7 @@ import numpy as np
 
 def unit(vectors: np.ndarray) -> np.ndarray:
     """Zero stays zero."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)
+    return vectors / np.maximum(np.sqrt(np.einsum("...i,...i", vectors, vectors))[..., None], 1e-9)
 
 
 def arc_lengths(curves: np.ndarray) -> np.ndarray:

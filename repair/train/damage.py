@@ -92,7 +92,7 @@ def plugged(ct: Volume, subject: Subject, plugs: list[np.ndarray], rng: np.rando
             1,
         )
         mucus = rng.uniform(-150, 60) + rng.normal(0, rng.uniform(5, 40), block.shape)
-        block += share * np.maximum(mucus - block, 0)
+        block[:] = block + share * np.maximum(mucus - block, 0)
     yield
     for block, values in saved[::-1]:
         block[:] = values

@@ -77,7 +77,8 @@ def prepare(ct: Volume, chest: Chest, tree: Volume, possible_airway: Volume) -> 
     ]
     rng = np.random.default_rng(0)
     sites = np.concatenate([rng.choice(air[clear & pool], count) for pool, count in pools if (clear & pool).any()])
-    around = CtSampler(ct, chest.region.to_ras(np.argwhere(chest.region.array))).volume
+    part = CtSampler(ct, chest.region.to_ras(np.argwhere(chest.region.array))).volume
+    around = part.with_array(part.array.astype(np.float32))
     owner, unplugged = KDTree(lines.points).query(lumen.points)[1], np.full(len(lines.points), -np.inf)
     return Subject(around, chest.region, lines, unplugged, lumen.points, owner, known, sites)
 

@@ -169,7 +169,7 @@ def _cover(
     """The voxels of the centreline, each after its parent."""
     # A fourth coordinate keeps the pieces apart, so that a branch covers only its own piece.
     apart = np.column_stack([points, pieces * 1e3])
-    lookup = KDTree(apart, balanced_tree=False)
+    lookup, bare, met = KDTree(apart, balanced_tree=False), np.arange(len(points)), 0
     distance = distance_to_root(points, towards_root)
     covered, on_line = np.zeros(len(points), bool), np.zeros(len(points), bool)
     on_line[roots] = True
@@ -187,7 +187,11 @@ def _cover(
         pace = np.minimum(np.abs(np.diff(distance[centres], prepend=np.inf)) / np.maximum(depth[centres] / 3, 1), 1)
         centres = centres[np.diff(np.floor(pace.cumsum() + 1e-9), prepend=0) > 0]
         for ball in lookup.query_ball_point(apart[centres], 1.25 * depth[centres] + 1.2, return_sorted=False):
-            covered[np.fromiter(ball, np.intp, len(ball))] = True  # NumPy is slower to index with a list
+            covered[bare[np.fromiter(ball, np.intp, len(ball))]] = True  # NumPy is slower to index with a list
+            met += len(ball)
+        if met > 2 * len(bare):  # or each ripple of the trachea's wall would list its whole lumen again
+            bare, met = np.flatnonzero(~covered), 0
+            lookup = KDTree(apart[bare], balanced_tree=False)
 
         # The last stretch runs off the axis into a corner of the lumen's end: stop where a ball reaches the tip.
         blunt = np.flatnonzero(np.linalg.norm(points[path] - points[tip], axis=1) < 1.6 * depth[path] - 0.4)
