@@ -58,13 +58,13 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
     piece_of, root_piece = pieces.at(lines.anchors), int(pieces.at(root))
     joined = piece_of[candidates.nodes]
     probabilities = classify(candidates, sampler, network)
-    candidates, probabilities, narrowest = through_channels(candidates, probabilities, joined, sampler)
     widest = np.zeros(len(pieces.sizes))
     np.maximum.at(widest, piece_of, lines.radii)
     ends = lines.points[candidates.nodes]
     ties = tying(joined, probabilities[:, LABELS.index("parenchyma")], widest, root_piece)
     barred = through_trachea_wall(ends, chest) | adrift(ends, joined, ties, root_piece, chest)
     probabilities[barred] = obstruction_as("parenchyma", probabilities[barred])
+    candidates, probabilities, narrowest = through_channels(candidates, probabilities, joined, sampler)
     probabilities = among_strays(probabilities, joined, pieces.volumes_mm3)
 
     order = by_merit(candidates, probabilities, widest[joined])
