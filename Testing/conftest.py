@@ -45,6 +45,7 @@ def stretch(phantom):
 
 @pytest.fixture(scope="session")
 def repair(phantom, chest):
+    # Imported late, so that tests which propose no link do not wait for torch.
     from repair.gaps.classifier import load_classifier
     from repair.gaps.proposal import find_root, propose_links
 

@@ -4,9 +4,11 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-_THREADS = min(os.cpu_count() or 1, 4)  # more would only wait for the lock
+_FEW = min(os.cpu_count() or 1, 4)  # between short calls, more would only wait for the lock
 
 
-def mapped[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    with ThreadPoolExecutor(_THREADS) as pool:
+def mapped[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int = _FEW
+) -> list[Result]:
+    with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(function, items))

@@ -3,13 +3,13 @@
 import os
 import statistics
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from repair.cohort.pairing import masks_in, pair
 from repair.errors import naming
 from repair.evaluation import Scores, evaluate
 from repair.imaging.files import read_mask
+from repair.parallel import mapped
 
 _AT_ONCE = 4  # a large pair takes about 1 GB
 _COLUMNS = {
@@ -30,8 +30,7 @@ def evaluate_folders(predictions: Path, references: Path) -> tuple[dict[str, Sco
         with naming(name):
             return evaluate(*map(read_mask, pairs[name]))
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _AT_ONCE)) as pool:
-        return dict(zip(pairs, pool.map(score, pairs), strict=True)), unpaired
+    return dict(zip(pairs, mapped(score, pairs, min(os.cpu_count() or 1, _AT_ONCE)), strict=True)), unpaired
 
 
 def table(scores: Mapping[str, Scores]) -> str:

@@ -27,6 +27,7 @@ class CtSampler:
         return _in_planes(self.volume.array, *(np.ascontiguousarray(part, np.float32) for part in parts))
 
     def in_voxels(self, vectors: np.ndarray) -> np.ndarray:
+        # As one matrix: a stack of small ones is multiplied one at a time.
         return np.dot(vectors.reshape(-1, 3), self.volume.ras_to_index[:, :3].T).reshape(vectors.shape)
 
 

@@ -3,7 +3,6 @@
 torch's own already run at a processor's limit in float32, so only less arithmetic makes them faster.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -12,6 +11,7 @@ from numba import njit
 from torch import nn
 
 from repair.compiled import compiled
+from repair.parallel import mapped
 from repair.segment.lanes import WIDTH, load, prefetch, repeated, store
 
 _TILES = 12  # blocks of 4³ outputs that share a pass over the weights
@@ -45,8 +45,7 @@ class Winograd(nn.Module):
         outputs, threads = torch.empty((*inputs[0].shape[:3], len(self._bias))), torch.get_num_threads()
         arguments = inputs, self._weights, self._bias, self._slope, outputs.numpy()
         parts = 4 * threads  # more than threads, since cores differ in speed
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(lambda part: _convolve(*arguments, part, parts), range(parts)))
+        mapped(lambda part: _convolve(*arguments, part, parts), range(parts), threads)
         return outputs[None].movedim(-1, 1)
 
 

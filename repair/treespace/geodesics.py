@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from repair.parallel import mapped
 from repair.treespace.kernels import measure
 from repair.treespace.tree import Geodesic, Packed, Tree, pack
 
@@ -47,8 +47,7 @@ def pairwise_distances(trees: Iterable[Tree], workers: int | None = None) -> np.
     if trees:
         packed, workers = pack(trees), min(workers or os.cpu_count() or 1, 1 + result.size // (2 * _PAIRS_A_THREAD))
         shares = [np.arange(first, len(trees), workers) for first in range(workers)]
-        with ThreadPoolExecutor(workers) as pool:
-            list(pool.map(lambda rows: measure(*packed, rows, result, _NONE, _NONE), shares))
+        mapped(lambda rows: measure(*packed, rows, result, _NONE, _NONE), shares, workers)
     return result + result.T
 
 
