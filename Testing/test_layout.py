@@ -21,7 +21,7 @@ atlas gaps
 segment topology treespace
 tree evaluation phantom
 imaging
-compiled errors progress replacing tables terminology __init__
+compiled errors parallel progress replacing tables terminology __init__
 """
 DEPTH = {part: depth for depth, line in enumerate(LAYERS.splitlines()) for part in line.split()}
 
