@@ -1,7 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
 
+from repair.gaps.link import LABELS
+from repair.gaps.pieces import Pieces
+from repair.gaps.proposal import find_root, propose_links
 from repair.imaging.chest import find_chest
+from repair.phantom import Tube, paint
 
 
 @pytest.fixture(scope="module")
@@ -47,8 +54,25 @@ def test_a_narrowing_is_bridged_as_narrow_as_it_is(phantom, stretch, with_tumour
     ct, lumen = with_tumour(index, 0.4, 0.55, 1.5, np.array([0, -behind_mm, 0]))
     broken = with_tumour(index, 0.4, 0.55)[1]
     tree, links = repair(broken, ct)
-    assert all(tree.at(end) for end in (phantom.tubes[0].end + np.array([0, 0, 70]), phantom.tubes[2].end))
+    assert all(tree.at(tube.start + 0.8 * (tube.end - tube.start)) for tube in phantom.tubes[:3])
+    assert tree.at(phantom.tubes[0].end + np.array([0, 0, 70]))
     assert sum(link.label == "obstruction" for link in links if link.first_choice) == 1, "the phantom's own plug"
     middle = stretch(index, 0.45, 0.5, margin=1)
     assert tree.array[middle].sum() == pytest.approx(lumen.array[middle].sum(), rel=0.4)
     assert lumen.array[middle][tree.array[middle]].mean() > 0.7
+
+
+def test_no_channel_is_sought_through_the_tracheas_side(phantom, chest):
+    ct, mask = (volume.with_array(volume.array.copy()) for volume in (phantom.ct, phantom.lumen))
+    gullet = Tube(np.array([0.0, -11, 55]), np.array([0.0, -25, 55]), 4)
+    paint(ct, Tube(np.array([0.0, 6, 55]), gullet.start, 1.5), -1000)
+    paint(ct, gullet, -1000)
+    paint(mask, gullet, True)
+
+    def sees_only_plugs(samples):
+        return 9 * torch.eye(len(LABELS))[[LABELS.index("obstruction")] * len(samples)]
+
+    pieces, chest = Pieces(mask), replace(chest, region=find_chest(ct).region)
+    links = propose_links(ct, pieces, chest, find_root(pieces, chest), sees_only_plugs)
+    level = [link for link in links if np.allclose(np.array(link.points)[:, 2], 55, atol=5)]
+    assert {link.label for link in level} == {"parenchyma"}

@@ -11,7 +11,7 @@ from benchmarks.deep import tree_of
 from benchmarks.depth import outside
 from benchmarks.trials import Trial, main
 from repair.case import Case
-from repair.imaging.chest import find_chest
+from repair.imaging.chest import Chest, find_chest
 from repair.imaging.volume import Volume, voxel_indices
 from repair.imaging.voxels import Voxels
 
@@ -36,9 +36,8 @@ DISEASES = {
 }
 
 
-def painted(ct: Volume, clean: Case, disease: Disease) -> tuple[Volume, Volume]:
+def painted(ct: Volume, smooth: np.ndarray, chest: Chest, clean: Case, disease: Disease) -> tuple[Volume, Volume]:
     """The CT, and the lumen that is left open in it."""
-    chest = find_chest(ct)
     lungs, carina = chest.lungs.to_ras(voxel_indices(chest.lungs.array)), chest.fork.mean(axis=0)
     low, high = np.percentile(lungs, [1, 99], axis=0)
     middle = np.array([carina[0], *(low + high)[1:] / 2])
@@ -49,7 +48,6 @@ def painted(ct: Volume, clean: Case, disease: Disease) -> tuple[Volume, Volume]:
     lumen = clean.airways.with_array(clean.airways.array & (~dense | disease.bronchograms))
     spared = ndimage.gaussian_filter(lumen.array.astype(np.float32), 0.4 / ct.spacing)
     share = ndimage.gaussian_filter(dense.astype(np.float32), 0.6 / ct.spacing) * (1 - np.minimum(1.3 * spared, 1))
-    smooth = ndimage.gaussian_filter(ct.array, 0.6 / ct.spacing, output=np.float32)
     hu = ct.array + share * (np.maximum(DENSE_HU - smooth, 0) - 0.6 * (ct.array - smooth) * (smooth < DENSE_HU))
     return ct.with_array(hu.astype(np.int16)), lumen
 
@@ -63,8 +61,9 @@ def verdict(clean: Case, lumen: Volume, case: Case) -> str:
 
 
 def trials(ct: Volume, clean: Case) -> Iterator[Trial]:
+    chest, smooth = find_chest(ct), ndimage.gaussian_filter(ct.array, 0.6 / ct.spacing, output=np.float32)
     for title, disease in DISEASES.items():
-        changed, lumen = painted(ct, clean, disease)
+        changed, lumen = painted(ct, smooth, chest, clean, disease)
         yield Trial(title, changed, partial(verdict, clean, lumen))
 
 

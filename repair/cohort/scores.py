@@ -1,6 +1,5 @@
 """The RepAir paper's table I, for a folder of predictions and one of references."""
 
-import os
 import statistics
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +8,7 @@ from repair.cohort.pairing import masks_in, pair
 from repair.errors import naming
 from repair.evaluation import Scores, evaluate
 from repair.imaging.files import read_mask
-from repair.parallel import mapped
+from repair.parallel import cores, mapped
 
 _AT_ONCE = 4  # a large pair takes about 1 GB
 _COLUMNS = {
@@ -30,7 +29,7 @@ def evaluate_folders(predictions: Path, references: Path) -> tuple[dict[str, Sco
         with naming(name):
             return evaluate(*map(read_mask, pairs[name]))
 
-    return dict(zip(pairs, mapped(score, pairs, min(os.cpu_count() or 1, _AT_ONCE)), strict=True)), unpaired
+    return dict(zip(pairs, mapped(score, pairs, min(cores(), _AT_ONCE)), strict=True)), unpaired
 
 
 def table(scores: Mapping[str, Scores]) -> str:

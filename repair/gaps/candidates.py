@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import partial
 
@@ -15,7 +14,7 @@ from repair.gaps.sampler import CtSampler
 from repair.gaps.tracking import track_lumen
 from repair.imaging.curves import evenly_spaced, hermite, lengths, unit
 from repair.imaging.voxels import best_of_each
-from repair.parallel import mapped
+from repair.parallel import in_batches
 from repair.tree.centerlines import Centerlines
 
 MAX_GAP_MM = 55
@@ -60,8 +59,9 @@ def find_candidates(lines: Centerlines, sampler: CtSampler) -> Candidates:
     nodes, detour = _within_reach(lines, ends, outward, reach)
     if not len(nodes):
         return Candidates(nodes, np.zeros((0, 2)), np.zeros((0, STATIONS, 3)), np.zeros((0, 2, CONTEXT_POINTS, 3)))
-    darkness = _in_batches(
+    darkness = in_batches(
         lambda pairs, radii: lumen_cost(sampler, _curves(lines, pairs, outward, 8), radii, np.zeros((1, 1, 2))),
+        _BATCH,
         nodes,
         calibre[nodes].min(axis=1),
     )[..., 0]
@@ -72,7 +72,7 @@ def find_candidates(lines: Centerlines, sampler: CtSampler) -> Candidates:
     starts = ends[directed]
     reached, tracks = track_lumen(lines, sampler, starts, outward[starts], calibre[starts], reach[directed])
     nodes, curves = np.concatenate([nodes, reached]), np.concatenate([curves, tracks])
-    routes = _in_batches(partial(follow_lumen, sampler), curves, calibre[nodes].min(axis=1))
+    routes = in_batches(partial(follow_lumen, sampler), _BATCH, curves, calibre[nodes].min(axis=1))
     # A route slips round a plug if it can, so a curve that meets tissue also stands as it is.
     is_open = peak_hu(sampler, routes) <= OPEN_HU
     curves = np.concatenate([curves, _curves(lines, filled, outward, STATIONS)])
@@ -106,11 +106,6 @@ def _ends(lines: Centerlines) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     corners = corners[sharpness[corners] > 0.7]
     outward[corners] = unit(bend[corners])
     return np.concatenate([tips, corners]), outward, calibre
-
-
-def _in_batches(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
-    starts = range(0, len(arrays[0]), _BATCH)
-    return np.concatenate(mapped(lambda start: function(*(array[start:][:_BATCH] for array in arrays)), starts))
 
 
 def _within_reach(

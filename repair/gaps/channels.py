@@ -16,7 +16,7 @@ from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
 from repair.tree.centerlines import medial_paths
 
-AIR_HU = -700  # at -600, the seam between a plug and the wall begins to pass
+_CHANNEL_HU = -700  # at -600, the seam between a plug and the wall begins to pass
 _STEP_MM = 0.5
 _GRID = np.diag([_STEP_MM] * 3 + [1])
 _BEYOND_AIR_MM = 0.3  # from the air to the wall's true edge
@@ -49,11 +49,12 @@ def _channel(sampler: CtSampler, route: np.ndarray, reach: float) -> tuple[np.nd
     planes = cross_planes(smoothed(axis, 30))
     offsets = _STEP_MM * (np.moveaxis(np.indices((2 * side + 1,) * 2), 0, -1) - side)
     hu = sampler.in_planes(axis, planes, offsets.reshape(-1, 2)).reshape(-1, *offsets.shape[:2])
-    labels, _ = ndimage.label((hu < AIR_HU) & (np.linalg.norm(offsets, axis=-1) <= reach))
+    labels, _ = ndimage.label((hu < _CHANNEL_HU) & (np.linalg.norm(offsets, axis=-1) <= reach))
     first, last = labels[[0, -1], side, side]
     if not first or first != last:
         return None
     air = Voxels.of(Volume(labels == first, _GRID))
+    # `air.depths()` would take the two open ends for walls.
     depths = ndimage.distance_transform_edt(labels == first, _STEP_MM)[*air.indices.T]
     start, stop = air.find(np.array([[0, side, side], [len(hu) - 1, side, side]]))
     onwards, path = medial_paths(air, np.zeros(len(air)), depths, np.array([stop])), [start]

@@ -11,7 +11,7 @@ from repair.gaps.candidates import CONTEXT_POINTS, Candidates
 from repair.gaps.link import LABELS
 from repair.gaps.sampler import CtSampler
 from repair.imaging.curves import cross_planes, evenly_spaced, lengths, ring, smoothed, unit
-from repair.parallel import mapped
+from repair.parallel import in_batches
 from repair.segment.checkpoint import read_checkpoint
 
 WEIGHTS = Path(__file__).parents[1] / "assets" / "gap_classifier.pt"
@@ -123,11 +123,11 @@ def classify(candidates: Candidates, sampler: CtSampler, network: GapNetwork) ->
     """(link, 3) probabilities of `LABELS`. Each link is read both ways, since its direction is not yet known."""
 
     @torch.inference_mode()  # which holds for one thread
-    def batch(first: int) -> np.ndarray:
-        samples = torch.from_numpy(profiles(candidates[first : first + _BATCH], sampler))
+    def batch(some: Candidates) -> np.ndarray:
+        samples = torch.from_numpy(profiles(some, sampler))
         return ((network(samples) + network(samples.flip(2))) / 2).softmax(dim=1).numpy()
 
-    return np.concatenate([np.zeros((0, len(LABELS))), *mapped(batch, range(0, len(candidates), _BATCH))])
+    return in_batches(batch, _BATCH, candidates) if len(candidates) else np.zeros((0, len(LABELS)))
 
 
 def obstruction_as(label: str, probabilities: np.ndarray) -> np.ndarray:

@@ -69,24 +69,15 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
 
     order = by_merit(candidates, probabilities, widest[joined])
     starts = [root_piece, *np.argsort(-widest, kind="stable")[: linkable.sum()].tolist()]
-
-    forest = list(_forest(joined, order, starts))
-    links_of = np.bincount(joined[[choices[0] for _, choices in forest]].ravel(), minlength=len(pieces.sizes))
-    crumbs = (links_of == 1) & (pieces.volumes_mm3 < CRUMB_MM3)
-    labels = [LABELS[index] for index in probabilities.argmax(axis=1)]
-    plain_plug = probabilities[:, LABELS.index("obstruction")] >= PLAIN_PLUG
-    listed: list[tuple[int, int, int]] = []  # the fragment, its candidate, and the place of its first choice
-    for child, choices in forest:
-        if not crumbs[child] or labels[choices[0]] == "airway" or plain_plug[choices[0]]:
-            listed += [(child, index, len(listed)) for index in _distinct(candidates.routes, choices)]
+    listed = _worth_listing(list(_forest(joined, order, starts)), candidates, probabilities, joined, pieces)
 
     def link(place: int) -> Link:
         child, index, winner = listed[place]
         points = _points(candidates.routes[index], lines.anchors[candidates.nodes[index]])
         # A broken-off top of the trachea hangs from the root, but lies proximal to it.
         upstream = bool(chest.trachea.at(points).mean() > 0.5 and points[:, 2].mean() > root[2])
-        radii = np.full(len(points), narrowest[index])
-        if labels[index] == "airway":
+        label, radii = LABELS[probabilities[index].argmax()], np.full(len(points), narrowest[index])
+        if label == "airway":
             points, radii = fit_to_lumen(sampler, points, radii[0], lines, candidates.nodes[index])
         if (joined[index, 0] == child) != upstream:
             points, radii = points[::-1], radii[::-1]
@@ -94,7 +85,7 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
             id=place,
             points=points.round(3).tolist(),
             radius_mm=round(float(np.median(radii)), 2),
-            label=labels[index],
+            label=label,
             probabilities=dict(zip(LABELS, probabilities[index].round(6).tolist(), strict=True)),
             radii_mm=radii.round(2).tolist() if np.ptp(radii) else None,
             alternative_to=None if place == winner else winner,
@@ -158,6 +149,21 @@ def _forest(joined: np.ndarray, order: np.ndarray, starts: list[int]) -> Iterato
                     hung.append((other, index))
     for child, index in hung:
         yield child, [index, *[spared for other, spared in spare[child] if not hangs_from(other, child)]]
+
+
+def _worth_listing(
+    forest: list[tuple[int, list[int]]], candidates: Candidates, chances: np.ndarray, joined: np.ndarray, pieces: Pieces
+) -> list[tuple[int, int, int]]:
+    """For each link to be: the fragment, its candidate, and the place of its first choice in this list."""
+    links_of = np.bincount(joined[[choices[0] for _, choices in forest]].ravel(), minlength=len(pieces.sizes))
+    crumbs = (links_of == 1) & (pieces.volumes_mm3 < CRUMB_MM3)
+    telling = chances.argmax(axis=1) == LABELS.index("airway")
+    telling |= chances[:, LABELS.index("obstruction")] >= PLAIN_PLUG
+    listed: list[tuple[int, int, int]] = []
+    for child, choices in forest:
+        if not crumbs[child] or telling[choices[0]]:
+            listed += [(child, index, len(listed)) for index in _distinct(candidates.routes, choices)]
+    return listed
 
 
 def _distinct(routes: np.ndarray, choices: list[int]) -> list[int]:

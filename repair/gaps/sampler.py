@@ -8,14 +8,19 @@ from repair.imaging.volume import Volume
 _MARGIN_MM = 20
 
 
+def part_near(ct: Volume, points: np.ndarray) -> Volume:
+    """A view of all that links between these points may need, at least two voxels thick."""
+    indices, margin = ct.to_index(points), _MARGIN_MM / ct.spacing
+    low = np.clip(indices.min(axis=0) - margin, 0, np.subtract(ct.shape, 2)).astype(int)
+    high = np.maximum(indices.max(axis=0) + margin + 1, low + 2).astype(int)
+    return ct.crop(tuple(map(slice, low, high)))
+
+
 class CtSampler:
     """Trilinear Hounsfield units in planes around points. It copies the part of the scan near `around`."""
 
     def __init__(self, ct: Volume, around: np.ndarray) -> None:
-        indices, margin = ct.to_index(around), _MARGIN_MM / ct.spacing
-        low = np.clip(indices.min(axis=0) - margin, 0, np.subtract(ct.shape, 2)).astype(int)
-        high = np.maximum(indices.max(axis=0) + margin + 1, low + 2).astype(int)
-        part = ct.crop(tuple(map(slice, low, high)))
+        part = part_near(ct, around)
         self.volume = part.with_array(part.array.copy())
 
     def in_planes(self, centres: np.ndarray, planes: np.ndarray, offsets: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ import tempfile
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +14,7 @@ import SimpleITK as sitk
 from repair.errors import InputError
 from repair.imaging.limits import MAX_VOXELS, MIN_SLICES, check_size
 from repair.imaging.volume import FLIP_LPS_RAS
+from repair.parallel import cores, mapped
 
 _TAGS = ("0008|0018", "0020|000e", "0020|0011", "0008|0060", "0010|0020", "0008|0008")
 _GEOMETRY = ("0020|0032", "0020|0037", "0028|0030")
@@ -57,10 +57,9 @@ class Series:
             files = {path: _pixels(path) for path in {each.path for each in self.slices}}
             yield from (files[each.path][each.frame] for each in self.slices)
             return
-        with ThreadPoolExecutor() as pool:
-            for first in range(0, len(self.slices), _BATCH):
-                paths = [each.path for each in self.slices[first : first + _BATCH]]
-                yield from (pixels[0] for pixels in pool.map(_pixels, paths))
+        for first in range(0, len(self.slices), _BATCH):
+            paths = [each.path for each in self.slices[first : first + _BATCH]]
+            yield from (pixels[0] for pixels in mapped(_pixels, paths, cores()))
 
 
 def is_dicom(path: Path) -> bool:
@@ -86,8 +85,7 @@ def open_series(source: Path, number: int | None = None) -> Iterator[Series]:
 
 
 def _series_among(paths: list[Path], source: Path, number: int | None) -> Series:
-    with ThreadPoolExecutor() as pool:
-        images = [image for found in pool.map(_slices_in, paths) for image in found]
+    images = [image for found in mapped(_slices_in, paths, cores()) for image in found]
     if not images:
         raise InputError(f"{source} holds no DICOM images")
 

@@ -1,12 +1,13 @@
 """Distances between barcodes. Two bars differ by the larger of their differences in birth and in death."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from repair.parallel import cores
 
 Metric = Literal["bottleneck", "wasserstein"]
 
@@ -38,7 +39,7 @@ def distance_matrix(
         result[others, column] = np.inf
         result[others[alike], column] = np.linalg.norm(parts, 2 if wasserstein else np.inf, axis=1)
 
-    with ThreadPoolExecutor(workers or os.cpu_count()) as pool:
+    with ThreadPoolExecutor(workers or cores()) as pool:
         for done, _ in enumerate(pool.map(fill, range(len(columns))), 1):
             progress(done / len(columns))
     result[columns] += result[columns].T

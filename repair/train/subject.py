@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from repair.gaps.corners import welded
 from repair.gaps.pieces import Pieces
-from repair.gaps.sampler import CtSampler
+from repair.gaps.sampler import part_near
 from repair.imaging.chest import Chest
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
@@ -77,7 +77,7 @@ def prepare(ct: Volume, chest: Chest, tree: Volume, possible_airway: Volume) -> 
     ]
     rng = np.random.default_rng(0)
     sites = np.concatenate([rng.choice(air[clear & pool], count) for pool, count in pools if (clear & pool).any()])
-    part = CtSampler(ct, chest.region.to_ras(np.argwhere(chest.region.array))).volume
+    part = part_near(ct, chest.region.to_ras(np.argwhere(chest.region.array)))
     around = part.with_array(part.array.astype(np.float32))
     owner, unplugged = KDTree(lines.points).query(lumen.points)[1], np.full(len(lines.points), -np.inf)
     return Subject(around, chest.region, lines, unplugged, lumen.points, owner, known, sites)

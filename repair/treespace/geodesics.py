@@ -1,11 +1,10 @@
 """Exact distances and paths between trees."""
 
-import os
 from collections.abc import Iterable
 
 import numpy as np
 
-from repair.parallel import mapped
+from repair.parallel import cores, mapped
 from repair.treespace.kernels import measure
 from repair.treespace.tree import Geodesic, Packed, Tree, pack
 
@@ -45,7 +44,7 @@ def pairwise_distances(trees: Iterable[Tree], workers: int | None = None) -> np.
     trees = list(trees)
     result = np.zeros((len(trees), len(trees)))
     if trees:
-        packed, workers = pack(trees), min(workers or os.cpu_count() or 1, 1 + result.size // (2 * _PAIRS_A_THREAD))
+        packed, workers = pack(trees), min(workers or cores(), 1 + result.size // (2 * _PAIRS_A_THREAD))
         shares = [np.arange(first, len(trees), workers) for first in range(workers)]
         mapped(lambda rows: measure(*packed, rows, result, _NONE, _NONE), shares, workers)
     return result + result.T
