@@ -215,9 +215,18 @@ def with_table(ct):
     return ct.with_array(array)
 
 
-def with_gullet(ct):
+def with_gullet(ct, radius=6, right=0):
     ct = ct.with_array(ct.array.copy())
-    paint(ct, Tube(np.array([0.0, -27, -90]), np.array([0.0, -5, 98]), 6), -1000)
+    start, end = np.array([[right, -21 - radius, -90.0], [right, 1 - radius, 98]])
+    paint(ct, Tube(start, end, radius + 2.5), 30)
+    paint(ct, Tube(start, end, radius), -1000)
+    return ct
+
+
+def with_air_in_front_of_the_trachea(ct):
+    ct = ct.with_array(ct.array.copy())
+    ct.array[135:215, 68:80, 138:182] = 30
+    ct.array[138:212, 71:77, 141:179] = -1000
     return ct
 
 
@@ -243,12 +252,14 @@ def with_round_field_of_view(ct):
         lambda ct: ct,
         with_table,
         with_gullet,
+        lambda ct: with_gullet(ct, 17, 8),
+        with_air_in_front_of_the_trachea,
         with_one_lung,
         with_airless_upper_lobes,
         with_round_field_of_view,
         lambda ct: ct.crop(np.s_[0:230, 45:180, 45:275]),
     ],
-    ids=["plain", "table", "gullet", "one lung", "airless upper lobes", "round field", "tight crop"],
+    ids=["plain", "table", "gullet", "wide gullet", "mediastinal air", "one lung", "airless upper lobes", "round field", "tight crop"],
 )
 def test_the_lungs_and_trachea_are_found(phantom, change):
     ct = change(phantom.ct)

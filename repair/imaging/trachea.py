@@ -9,23 +9,20 @@ from repair.imaging.voxels import best_of_each, components
 
 LUMEN_HU = -750  # low enough that a thin wall still parts the trachea from the lung beside it
 MIN_TRACHEA_MM = 15
-TRACHEA_AREA_MM2 = (20, 1200)
+TRACHEA_AREA_MM2 = (15, 1200)
 LONGEST_BREAK_MM = 48  # with its ragged ends
 IN_SLICE = ndimage.generate_binary_structure(3, 1) & (np.arange(3) == 1)[:, None, None]
 
 _STUMP_MM2, _RAGGED_MM = 60, 4  # the least area of the trachea beside a break, and how far its ends are uneven
+_AMPLE_MM2 = 150  # a wider tube is no likelier to be the trachea
+_ROUND = 0.8
+_BELOW_APEX_MM = 130
 _BACKWARDS = 0.5  # the upper trachea's usual slope
 _VEER, _VEERED_MM = 0.3, 5  # sideways for each millimetre down, a trachea moves less than this and a main bronchus more
 
 
 def central_airway(coarse: Volume, air: np.ndarray, lungs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The trachea down to the carina, and the trachea with all the small, black cross-sections joined to it."""
-    sections, _ = ndimage.label(air & (coarse.array < LUMEN_HU), IN_SLICE)
-    voxels = label_sizes(sections)
-    area = voxels * coarse.spacing[1:].prod()
-    black = label_sizes(sections, coarse.array < -880) > 0.3 * voxels
-    walled = label_sizes(sections, ndimage.maximum_filter(coarse.array, (1, 5, 5)) > -250) > 0.25 * voxels
-    sections *= ((area > TRACHEA_AREA_MM2[0]) & (area < TRACHEA_AREA_MM2[1]) & black & walled)[sections]
     heights, _, across = np.nonzero(lungs)
     apex = np.percentile(heights, 97)
     left, right = np.percentile(across, [1, 99])
@@ -35,22 +32,15 @@ def central_airway(coarse: Volume, air: np.ndarray, lungs: np.ndarray) -> tuple[
     expected[int(np.median(heights)) :, :, max(int(left + inset), 0) : int(right - inset) + 1] = True
     below_larynx = np.arange(len(lungs))[:, None, None] < apex + 25 / coarse.spacing[0]
     # The trachea below a break holds the lungs' own air, and the gullet does not.
-    sections = _continued(sections, coarse.spacing, expected & lungs & below_larynx)
-    columns, (stacks, _) = _columns(sections), ndimage.label(sections)
+    sections = _continued(_sections(coarse, air), coarse.spacing, expected & lungs & below_larynx)
+    columns, (stacks, _) = _columns(sections, coarse.spacing), ndimage.label(sections)
     reaches_apex = label_sizes(stacks, np.arange(len(stacks)) >= apex) > 0
     # Bowel gas in a scan that is upside down neither opens into the lungs nor comes near their middle.
     near_middle = np.arange(len(stacks)) < np.median(heights) + 40 / coarse.spacing[0]
     reaches_hila = (label_sizes(stacks, lungs) > 0) | (label_sizes(stacks, near_middle) > 0)
-    volumes = label_sizes(columns, expected & (reaches_apex & reaches_hila)[stacks])
-
-    trachea = (columns == volumes.argmax()) & (volumes.max() > 0)
-    # A gullet full of air can be the larger tube, but at the same height it is the one behind.
-    for rival in np.flatnonzero(volumes > 0.3 * volumes.max()):
-        column = columns == rival
-        shared = column.any(axis=(1, 2)) & trachea.any(axis=(1, 2))
-        if shared.sum() * coarse.spacing[0] >= MIN_TRACHEA_MM:
-            offset = voxel_indices(column[shared]).mean(axis=0) - voxel_indices(trachea[shared]).mean(axis=0)
-            trachea = column if -offset[1] > 0.5 * abs(offset[2]) else trachea
+    counted = expected & (reaches_apex & reaches_hila)[stacks]
+    too_low = np.arange(len(lungs))[:, None, None] < apex - _BELOW_APEX_MM / coarse.spacing[0]
+    trachea = _likeliest(sections, columns, counted, too_low, coarse.spacing)
     if trachea.any(axis=(1, 2)).sum() * coarse.spacing[0] < MIN_TRACHEA_MM:
         raise InputError(
             f"no trachea found between the upper lungs: the scan must show at least {MIN_TRACHEA_MM} mm of it, "
@@ -60,9 +50,44 @@ def central_airway(coarse: Volume, air: np.ndarray, lungs: np.ndarray) -> tuple[
     return trachea, stacks == stacks[trachea][0]
 
 
+def _sections(coarse: Volume, air: np.ndarray) -> np.ndarray:
+    """Label the small, black, walled cross-sections. The wall of a tube in the trachea is thinner than a cell."""
+    sections, _ = ndimage.label(air & (coarse.array < LUMEN_HU), IN_SLICE)
+    voxels, brightest = label_sizes(sections), ndimage.maximum_filter(coarse.array, (1, 5, 5))
+    area = voxels * coarse.spacing[1:].prod()
+    black = label_sizes(sections, coarse.array < -880) > 0.3 * voxels
+    wall_hu = np.where(area < _STUMP_MM2, np.float32(-500), np.float32(-250))
+    walled = label_sizes(sections, brightest > wall_hu[sections]) > 0.25 * voxels
+    return sections * ((area > TRACHEA_AREA_MM2[0]) & (area < TRACHEA_AREA_MM2[1]) & black & walled)[sections]
+
+
+def _likeliest(
+    sections: np.ndarray, columns: np.ndarray, counted: np.ndarray, too_low: np.ndarray, spacing: np.ndarray
+) -> np.ndarray:
+    """The column with the most round, wide cross-sections in `counted`, or one like it that lies in front.
+
+    Air in the mediastinum is not round. A gullet can be the wider tube, but it lies behind and runs on downwards.
+    """
+    inside = sections > 0
+    labels, own, sizes = sections[inside], columns[inside], np.maximum(label_sizes(sections), 1)
+    roundness = _roundness(sections, spacing)
+    worth = roundness**3 * np.minimum(spacing[1:].prod(), _AMPLE_MM2 / sizes)
+    merits = np.bincount(own, worth[labels] * (counted.astype(np.int8) - too_low)[inside], minlength=1)
+    rounded = np.bincount(own, roundness[labels] - _ROUND, minlength=1) > 0
+
+    trachea = (columns == merits.argmax()) & (merits.max() > 0)
+    for rival in np.flatnonzero((merits > 0.3 * merits.max()) & rounded):
+        column = columns == rival
+        shared = column.any(axis=(1, 2)) & trachea.any(axis=(1, 2))
+        if shared.sum() * spacing[0] >= MIN_TRACHEA_MM:
+            offset = voxel_indices(column[shared]).mean(axis=0) - voxel_indices(trachea[shared]).mean(axis=0)
+            trachea = column if -offset[1] > 0.3 * abs(offset[2]) else trachea
+    return trachea
+
+
 def _continued(sections: np.ndarray, spacing: np.ndarray, resumes: np.ndarray) -> np.ndarray:
     """With each wide column drawn on through a stenosis or a tumour to the one in line below it, in `resumes`."""
-    columns = _columns(sections * (label_sizes(sections) * spacing[1:].prod() >= _STUMP_MM2)[sections])
+    columns = _columns(sections * (label_sizes(sections) * spacing[1:].prod() >= _STUMP_MM2)[sections], spacing)
     bottoms, tops = _stumps(columns, spacing)
     tops = [top for top in tops if resumes[tuple(top.T)].all()]
     below, sizes = np.reshape([top.mean(axis=0) for top in tops], (-1, 3)), np.array([len(top) for top in tops])
@@ -103,22 +128,37 @@ def _lowest_slice(column: np.ndarray, spacing: np.ndarray) -> int:
     bend = veered.argmax()
     if not bend or veered[bend] < _VEERED_MM or len(areas[bend:]) * spacing[0] < MIN_TRACHEA_MM:
         return 0
-    return int(height[0] + bend) if np.median(areas[:bend]) < 0.9 * np.median(areas[bend:]) else 0
+    above = max(np.median(areas[bend:]), np.median(areas[bend:][: round(MIN_TRACHEA_MM / spacing[0])]))
+    return int(height[0] + bend) if np.median(areas[:bend]) < 0.9 * above else 0
 
 
-def _columns(sections: np.ndarray) -> np.ndarray:
+def _centres(sections: np.ndarray) -> np.ndarray:
+    sizes, labels = np.maximum(label_sizes(sections), 1), sections[sections > 0]
+    return np.column_stack([np.bincount(labels, line, len(sizes)) / sizes for line in voxel_indices(sections).T])
+
+
+def _roundness(sections: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """1 for a disc, 0.8 for an oval twice as long as wide, and less for a crescent or a ring."""
+    sizes, labels = label_sizes(sections), sections[sections > 0]
+    offsets = (voxel_indices(sections) - _centres(sections)[labels]) * spacing
+    inertia = np.bincount(labels, (offsets**2).sum(axis=1), len(sizes))
+    least = sizes**2 * spacing[1:].prod() / (2 * np.pi)
+    return least / np.maximum(np.maximum(inertia, least), 1e-6)
+
+
+def _columns(sections: np.ndarray, spacing: np.ndarray) -> np.ndarray:
     """Label runs of cross-sections that follow on from each other. A run ends where it forks to left and right."""
     stacked = (sections[1:] > 0) & (sections[:-1] > 0)
     (upper, lower), overlap = np.unique([sections[1:][stacked], sections[:-1][stacked]], axis=1, return_counts=True)
-    sizes, where = label_sizes(sections), voxel_indices(sections)
-    centres = np.column_stack([np.bincount(sections[sections > 0], line, len(sizes)) for line in where.T])
-    centres = centres / np.maximum(sizes, 1)[:, None]
+    sizes, centres = label_sizes(sections), _centres(sections)
 
     downwards = best_of_each(upper, -overlap)
     main = np.zeros(len(sizes), int)
     main[upper[downwards]] = lower[downwards]
     apart = np.abs(centres[lower] - centres[main[upper]])
     forks = upper[(apart[:, 2] > apart[:, 1]) & (sizes[lower] > 0.3 * sizes[main[upper]])]
-    follows = np.intersect1d(downwards, best_of_each(lower, -overlap))
+    # Above the tip of a tube, its bore is followed and not the air around it.
+    upwards = best_of_each(lower, -overlap * _roundness(sections, spacing)[upper] ** 3)
+    follows = np.intersect1d(downwards, upwards)
     follows = follows[~np.isin(upper[follows], forks)]
     return components(len(sizes), upper[follows], lower[follows])[sections]

@@ -1,0 +1,109 @@
+"""Whole runs on scans with air painted where no airway is, or a tube where one is."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+from scipy import ndimage
+
+from benchmarks.dense_lung import verdict
+from benchmarks.trials import Trial, main
+from benchmarks.variants import intubated
+from repair.case import Case
+from repair.imaging.chest import AERATED_HU, find_chest
+from repair.imaging.volume import Volume, voxel_indices
+from repair.phantom import Tube, paint
+
+WALL_MM, WALL_HU = 1.5, 30  # the tissue that is left around the lumen and the lungs
+
+
+class Patient:
+    """One scan, whose axes lie along the patient's. Each public method paints a condition into a copy."""
+
+    def __init__(self, ct: Volume, lumen: Volume) -> None:
+        self._ct, self._chest = ct, find_chest(ct)
+        self._smooth = ndimage.gaussian_filter(ct.array, 0.8 / ct.spacing, output=np.float32)
+        self._trachea = self._chest.trachea.to_ras(voxel_indices(self._chest.trachea.array))
+        self._carina, self._airway = self._chest.fork.mean(axis=0), self._grown(lumen.array, WALL_MM)
+        self._lung = self._grown(self._chest.lungs.resampled_like(ct).array, 2) & (self._smooth < AERATED_HU)
+        first = ct.to_ras(np.zeros(3)) - self._carina
+        lines = [first[axis] + ct.affine[axis, axis] * np.arange(ct.shape[2 - axis]) for axis in (2, 1, 0)]
+        self._up, self._forwards, self._right = np.ix_(*lines)
+
+    def pneumothorax(self) -> Volume:
+        region = self._chest.region
+        depths = region.with_array(ndimage.distance_transform_edt(region.array, region.spacing).astype(np.float32))
+        rim = (depths.resampled_like(self._ct).array < 25) & (self._right > 25) & ~self._airway
+        return self._painted(rim & ndimage.binary_closing(self._lung, iterations=2))
+
+    def bulla(self) -> Volume:
+        ball = self._tube([self._level(up) + np.array([35, 0, 0]) for up in (30, 55)], 30)
+        return self._painted(ball & self._grown(self._lung, 0.7) & ~self._airway)
+
+    def pneumomediastinum(self) -> Volume:
+        fat = (self._smooth < -20) & (self._smooth > -200) & ~self._grown(self._lung, WALL_MM) & ~self._airway
+        return self._painted(fat & (np.hypot(self._right, 0.7 * (self._forwards - 10)) < 38) & (self._up > -60))
+
+    def subcutaneous_emphysema(self) -> Volume:
+        outside = ~self._chest.region.resampled_like(self._ct).array | (self._up > 50)
+        return self._painted((self._smooth < -60) & ~self._grown(self._smooth < AERATED_HU, 3) & outside)
+
+    def gullet(self, radius: float, right_mm: float) -> Volume:
+        """It lies against the back of the trachea, or against its side."""
+        behind = np.sqrt((radius + 10) ** 2 - right_mm**2)
+        axis = [self._level(up) + np.array([right_mm, -behind, 0]) for up in range(-160, 130, 20)]
+        air = self._tube(axis, radius) & ~self._grown(self._airway, 2)
+        return self._painted(air, self._tube(axis, radius + 2.5) & ~air & ~self._airway)
+
+    def tracheostomy(self) -> Volume:
+        start = self._level(min(75, self._trachea[:, 2].max() - self._carina[2] - 10))
+        return self._painted(self._tube([start, start + np.array([0, 150, 20])], 5))
+
+    def tube(self) -> Volume:
+        return intubated(self._ct)
+
+    def _painted(self, air: np.ndarray, wall: np.ndarray | None = None) -> Volume:
+        hu, grain = self._ct.array.astype(np.float32), 0.5 * (self._ct.array - self._smooth).clip(-100, 100)
+        for voxels, density in ((air, -1000), (wall, WALL_HU)):
+            if voxels is not None:
+                share = ndimage.gaussian_filter(voxels, 0.5 / self._ct.spacing, output=np.float32)
+                hu += share * (density + grain - self._ct.array)
+        return self._ct.with_array(hu.clip(-1024).astype(np.int16))
+
+    def _grown(self, mask: np.ndarray, millimetres: float) -> np.ndarray:
+        return ndimage.maximum_filter(mask, 2 * np.rint(millimetres / self._ct.spacing).astype(int) + 1)
+
+    def _tube(self, axis: list[np.ndarray], radius: float) -> np.ndarray:
+        tube = self._ct.with_array(np.zeros(self._ct.shape, bool))
+        for start, end in pairwise(axis):
+            paint(tube, Tube(start, end, radius), True)
+        return tube.array
+
+    def _level(self, up_mm: float) -> np.ndarray:
+        """The middle of the trachea that far above the carina, or the point straight on from its nearer end."""
+        height = self._carina[2] + up_mm
+        apart = np.abs(self._trachea[:, 2] - height)
+        return np.array([*self._trachea[apart < apart.min() + 3, :2].mean(axis=0), height])
+
+
+CONDITIONS: dict[str, Callable[[Patient], Volume]] = {
+    "pneumothorax": Patient.pneumothorax,
+    "bulla beside the trachea": Patient.bulla,
+    "pneumomediastinum": Patient.pneumomediastinum,
+    "subcutaneous emphysema": Patient.subcutaneous_emphysema,
+    "gullet, 20 mm wide": partial(Patient.gullet, radius=10, right_mm=-6),
+    "gullet, 34 mm wide": partial(Patient.gullet, radius=17, right_mm=15),
+    "tracheostomy": Patient.tracheostomy,
+    "tracheal tube": Patient.tube,
+}
+
+
+def trials(ct: Volume, clean: Case) -> Iterator[Trial]:
+    patient = Patient(ct, clean.airways)
+    for title, condition in CONDITIONS.items():
+        yield Trial(title, condition(patient), partial(verdict, clean, clean.airways))
+
+
+if __name__ == "__main__":
+    main(__doc__, trials)
