@@ -22,7 +22,7 @@ def test_a_dicom_seg_holds_the_mask_voxel_for_voxel(phantom, files, tmp_path, wa
 
 
 def test_a_dicom_seg_of_a_tilted_series_refers_to_each_of_its_slices(phantom, files, tmp_path):
-    slices = write_dicom(tilted(phantom.ct, 12), tmp_path / "dicom")
+    slices = write_dicom(tilted(phantom.ct, 12, order=1), tmp_path / "dicom")
     case = pipeline.run(tmp_path / "dicom", tmp_path / "case", files / "mask.nii.gz")
     export(tmp_path / "case", tmp_path / "out", tmp_path / "dicom")
     seg = highdicom.seg.segread(tmp_path / "out" / "airways.dcm")

@@ -124,7 +124,7 @@ def test_a_tilted_gantry_keeps_its_sheared_grid(small_ct, tmp_path, name):
 
 
 def test_a_tilted_scan_gives_its_tree_in_place_and_other_programs_read_it_there(phantom, files, tmp_path):
-    ct = tilted(phantom.ct, 15)
+    ct = tilted(phantom.ct, 15, order=1)
     write_dicom(ct, tmp_path / "dicom")
     case = pipeline.run(tmp_path / "dicom", tmp_path / "case", files / "mask.nii.gz")
     assert phantom.lumen.at(Voxels.of(case.airways).points).mean() > 0.97

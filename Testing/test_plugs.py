@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -56,7 +58,8 @@ def test_a_plug_that_the_network_runs_through_is_still_listed(phantom, files, tm
     whole = Voxels.of(through)
     assert whole.pieces().max() == 0
     marked = whole.subset((phantom.ct.at(whole.points) < -300) | (whole.depths() > 1.5))
-    monkeypatch.setattr("repair.gaps.threads.welded", lambda *_: marked)
+    prediction = SimpleNamespace(mask=marked.to_mask(), likely=lambda _: marked)
+    monkeypatch.setattr("repair.segment.runner.segment", lambda *_: prediction)
     assert marked.largest_piece().to_mask().at(np.array([phantom.plug.start, phantom.plug.end])).all()
     case = pipeline.run(files / "ct.nii", tmp_path / "case")
     assert [link.label for link in case.links if link.first_choice].count("obstruction") == 1

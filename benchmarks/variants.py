@@ -12,12 +12,12 @@ from repair.imaging.volume import Volume, bounding_box, voxel_indices
 from repair.phantom import Tube, paint
 
 
-def tilted(ct: Volume, degrees: float) -> Volume:
+def tilted(ct: Volume, degrees: float, order: int = 3) -> Volume:
     """A tilted gantry shears the grid: each slice starts further back than the one below."""
     rows = np.tan(np.radians(degrees)) * ct.spacing[0] / ct.spacing[1]
     extra = int(rows * len(ct.array)) + 1
     matrix = np.array([[1, 0, 0, 0], [rows, 1, 0, -extra], [0, 0, 1, 0]])
-    return _resampled(ct, matrix, np.add(ct.shape, [0, extra, 0]))
+    return _resampled(ct, matrix, np.add(ct.shape, [0, extra, 0]), order)
 
 
 def oblique(ct: Volume) -> Volume:
@@ -26,9 +26,9 @@ def oblique(ct: Volume) -> Volume:
     return _resampled(ct, np.column_stack([turn, np.divide(ct.shape, 2) - turn @ shape / 2]), shape)
 
 
-def _resampled(ct: Volume, matrix: np.ndarray, shape: np.ndarray) -> Volume:
-    """`matrix` takes the new indices to the old."""
-    array = ndimage.affine_transform(ct.array, matrix, 0, tuple(shape), order=3, cval=AIR_HU).clip(AIR_HU)
+def _resampled(ct: Volume, matrix: np.ndarray, shape: np.ndarray, order: int = 3) -> Volume:
+    """`matrix` takes the new indices to the old, and `order` is the spline's."""
+    array = ndimage.affine_transform(ct.array, matrix, 0, tuple(shape), order=order, cval=AIR_HU).clip(AIR_HU)
     return Volume(array, ct.affine @ np.vstack([matrix[::-1][:, [2, 1, 0, 3]], [0, 0, 0, 1]]))
 
 
