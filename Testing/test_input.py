@@ -6,7 +6,7 @@ from pydicom.uid import MRImageStorage
 from scipy.spatial.transform import Rotation
 
 from benchmarks.storage import MASKS, STORAGE, write_dicom
-from benchmarks.variants import tilted
+from benchmarks.variants import intubated, tilted
 from repair import pipeline
 from repair.cli import main
 from repair.cohort.finding import is_mask
@@ -230,6 +230,12 @@ def with_air_in_front_of_the_trachea(ct):
     return ct
 
 
+def with_collapsed_trachea_and_gullet(ct):
+    ct = with_gullet(ct, 9)
+    paint(ct, Tube(np.array([0.0, -3.5, 18]), np.array([0.0, 6, 102]), 7), 30)
+    return ct
+
+
 def with_one_lung(ct):
     array = ct.array.copy()
     array[:, :, 175:] = np.where(array[0, :, 175:] > -500, 30, array[:, :, 175:])
@@ -246,21 +252,22 @@ def with_round_field_of_view(ct):
     return ct.with_array(np.where(np.hypot(j - 110, i - 160) < 115, ct.array, -1024))
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda ct: ct,
-        with_table,
-        with_gullet,
-        lambda ct: with_gullet(ct, 17, 8),
-        with_air_in_front_of_the_trachea,
-        with_one_lung,
-        with_airless_upper_lobes,
-        with_round_field_of_view,
-        lambda ct: ct.crop(np.s_[0:230, 45:180, 45:275]),
-    ],
-    ids=["plain", "table", "gullet", "wide gullet", "mediastinal air", "one lung", "airless upper lobes", "round field", "tight crop"],
-)
+CHESTS = {
+    "plain": lambda ct: ct,
+    "table": with_table,
+    "gullet": with_gullet,
+    "wide gullet": lambda ct: with_gullet(ct, 17, 8),
+    "mediastinal air": with_air_in_front_of_the_trachea,
+    "collapse": with_collapsed_trachea_and_gullet,
+    "tube": intubated,
+    "one lung": with_one_lung,
+    "airless upper lobes": with_airless_upper_lobes,
+    "round field": with_round_field_of_view,
+    "tight crop": lambda ct: ct.crop(np.s_[0:230, 45:180, 45:275]),
+}
+
+
+@pytest.mark.parametrize("change", CHESTS.values(), ids=CHESTS)
 def test_the_lungs_and_trachea_are_found(phantom, change):
     ct = change(phantom.ct)
     chest = find_chest(ct)

@@ -12,6 +12,7 @@ from benchmarks.trials import Trial, main
 from benchmarks.variants import intubated
 from repair.case import Case
 from repair.imaging.chest import AERATED_HU, find_chest
+from repair.imaging.files import AIR_HU
 from repair.imaging.volume import Volume, voxel_indices
 from repair.phantom import Tube, paint
 
@@ -56,6 +57,14 @@ class Patient:
         air = self._tube(axis, radius) & ~self._grown(self._airway, 2)
         return self._painted(air, self._tube(axis, radius + 2.5) & ~air & ~self._airway)
 
+    def collapse(self) -> Volume:
+        """The back of the trachea bulges forwards, as in tracheomalacia, and the gullet holds air."""
+        radius = np.sqrt(np.median(np.unique(self._trachea[:, 2], return_counts=True)[1]) / np.pi)
+        radius *= self._chest.trachea.spacing[1]
+        bulge = self._tube([self._level(up) - np.array([0, 0.8 * radius, 0]) for up in range(20, 120, 10)], radius)
+        change = self._painted(wall=bulge & self._airway).array - self._ct.array
+        return self._ct.with_array(np.maximum(self.gullet(9, -4).array + change, AIR_HU))
+
     def tracheostomy(self) -> Volume:
         start = self._level(min(75, self._trachea[:, 2].max() - self._carina[2] - 10))
         return self._painted(self._tube([start, start + np.array([0, 150, 20])], 5))
@@ -63,13 +72,13 @@ class Patient:
     def tube(self) -> Volume:
         return intubated(self._ct)
 
-    def _painted(self, air: np.ndarray, wall: np.ndarray | None = None) -> Volume:
+    def _painted(self, air: np.ndarray | None = None, wall: np.ndarray | None = None) -> Volume:
         hu, grain = self._ct.array.astype(np.float32), 0.5 * (self._ct.array - self._smooth).clip(-100, 100)
         for voxels, density in ((air, -1000), (wall, WALL_HU)):
             if voxels is not None:
                 share = ndimage.gaussian_filter(voxels, 0.5 / self._ct.spacing, output=np.float32)
                 hu += share * (density + grain - self._ct.array)
-        return self._ct.with_array(hu.clip(-1024).astype(np.int16))
+        return self._ct.with_array(hu.clip(AIR_HU).astype(np.int16))
 
     def _grown(self, mask: np.ndarray, millimetres: float) -> np.ndarray:
         return ndimage.maximum_filter(mask, 2 * np.rint(millimetres / self._ct.spacing).astype(int) + 1)
@@ -94,6 +103,7 @@ CONDITIONS: dict[str, Callable[[Patient], Volume]] = {
     "subcutaneous emphysema": Patient.subcutaneous_emphysema,
     "gullet, 20 mm wide": partial(Patient.gullet, radius=10, right_mm=-6),
     "gullet, 34 mm wide": partial(Patient.gullet, radius=17, right_mm=15),
+    "collapsing trachea": Patient.collapse,
     "tracheostomy": Patient.tracheostomy,
     "tracheal tube": Patient.tube,
 }

@@ -14,9 +14,9 @@ LONGEST_BREAK_MM = 48  # with its ragged ends
 IN_SLICE = ndimage.generate_binary_structure(3, 1) & (np.arange(3) == 1)[:, None, None]
 
 _STUMP_MM2, _RAGGED_MM = 60, 4  # the least area of the trachea beside a break, and how far its ends are uneven
-_AMPLE_MM2 = 150  # a wider tube is no likelier to be the trachea
-_ROUND = 0.8
-_BELOW_APEX_MM = 130
+_BELOW_APEX_MM = 130  # a gullet runs on past this, and a trachea does not
+_ROUND = 0.75  # bronchi are, and air in the mediastinum is not
+_FEEDING, _BRONCHI_MM = 3, 70  # what a column gains by bronchi that are joined to it, so far below its end
 _BACKWARDS = 0.5  # the upper trachea's usual slope
 _VEER, _VEERED_MM = 0.3, 5  # sideways for each millimetre down, a trachea moves less than this and a main bronchus more
 
@@ -38,9 +38,9 @@ def central_airway(coarse: Volume, air: np.ndarray, lungs: np.ndarray) -> tuple[
     # Bowel gas in a scan that is upside down neither opens into the lungs nor comes near their middle.
     near_middle = np.arange(len(stacks)) < np.median(heights) + 40 / coarse.spacing[0]
     reaches_hila = (label_sizes(stacks, lungs) > 0) | (label_sizes(stacks, near_middle) > 0)
-    counted = expected & (reaches_apex & reaches_hila)[stacks]
     too_low = np.arange(len(lungs))[:, None, None] < apex - _BELOW_APEX_MM / coarse.spacing[0]
-    trachea = _likeliest(sections, columns, counted, too_low, coarse.spacing)
+    credit = (expected & (reaches_apex & reaches_hila)[stacks]).astype(np.int8) - too_low
+    trachea = _likeliest(sections, columns, stacks, credit, coarse.spacing)
     if trachea.any(axis=(1, 2)).sum() * coarse.spacing[0] < MIN_TRACHEA_MM:
         raise InputError(
             f"no trachea found between the upper lungs: the scan must show at least {MIN_TRACHEA_MM} mm of it, "
@@ -62,27 +62,37 @@ def _sections(coarse: Volume, air: np.ndarray) -> np.ndarray:
 
 
 def _likeliest(
-    sections: np.ndarray, columns: np.ndarray, counted: np.ndarray, too_low: np.ndarray, spacing: np.ndarray
+    sections: np.ndarray, columns: np.ndarray, stacks: np.ndarray, credit: np.ndarray, spacing: np.ndarray
 ) -> np.ndarray:
-    """The column with the most round, wide cross-sections in `counted`, or one like it that lies in front.
+    """The column that is longest by `credit`, or one nearly as long in front of it. One that feeds bronchi counts more.
 
-    Air in the mediastinum is not round. A gullet can be the wider tube, but it lies behind and runs on downwards.
+    Width and shape say little: a gullet can be the wider tube, and a trachea that collapses is a thin crescent.
     """
-    inside = sections > 0
-    labels, own, sizes = sections[inside], columns[inside], np.maximum(label_sizes(sections), 1)
-    roundness = _roundness(sections, spacing)
-    worth = roundness**3 * np.minimum(spacing[1:].prod(), _AMPLE_MM2 / sizes)
-    merits = np.bincount(own, worth[labels] * (counted.astype(np.int8) - too_low)[inside], minlength=1)
-    rounded = np.bincount(own, roundness[labels] - _ROUND, minlength=1) > 0
+    cells, inside, sizes = voxel_indices(sections), sections > 0, np.maximum(label_sizes(sections), 1)
+    labels, own = sections[inside], columns[inside]
+    shares = np.minimum(spacing[1:].prod() / _STUMP_MM2, 1 / sizes)  # of a slice, which a thin column gets in part
+    merits = spacing[0] * np.bincount(own, shares[labels] * credit[inside], minlength=1)
+    places, stack_of, rounded = cells * spacing, stacks[inside], (_roundness(sections, spacing) > _ROUND)[labels]
+    for label in np.flatnonzero(merits > merits.max() / (1 + _FEEDING) / 4):
+        mine = own == label
+        merits[label] *= 1 + _FEEDING * _fed(places[mine], places[rounded & ~mine & (stack_of == stack_of[mine][0])])
 
     trachea = (columns == merits.argmax()) & (merits.max() > 0)
-    for rival in np.flatnonzero((merits > 0.3 * merits.max()) & rounded):
+    for rival in np.flatnonzero(merits > 0.4 * merits.max()):
         column = columns == rival
         shared = column.any(axis=(1, 2)) & trachea.any(axis=(1, 2))
         if shared.sum() * spacing[0] >= MIN_TRACHEA_MM:
             offset = voxel_indices(column[shared]).mean(axis=0) - voxel_indices(trachea[shared]).mean(axis=0)
             trachea = column if -offset[1] > 0.3 * abs(offset[2]) else trachea
     return trachea
+
+
+def _fed(column: np.ndarray, joined: np.ndarray) -> float:
+    """From 0 to 1, how far the `joined` tubes run down to the left and right of a column's end. Both are in mm."""
+    drop, aside = column[0, 0] - joined[:, 0], joined[:, 2] - np.median(column[:, 2])
+    below = (drop > 0) & (drop < _BRONCHI_MM)
+    reach = [np.ptp(run) if len(run := drop[below & (side * aside > 8)]) else 0 for side in (1, -1)]
+    return float(np.minimum(np.divide(reach, _BRONCHI_MM / 2), 1).mean())
 
 
 def _continued(sections: np.ndarray, spacing: np.ndarray, resumes: np.ndarray) -> np.ndarray:
