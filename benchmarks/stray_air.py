@@ -14,6 +14,7 @@ from repair.case import Case
 from repair.imaging.chest import AERATED_HU, find_chest
 from repair.imaging.files import AIR_HU
 from repair.imaging.volume import Volume, voxel_indices
+from repair.imaging.voxels import Voxels
 from repair.phantom import Tube, paint
 
 WALL_MM, WALL_HU = 1.5, 30  # the tissue that is left around the lumen and the lungs
@@ -27,6 +28,8 @@ class Patient:
         self._smooth = ndimage.gaussian_filter(ct.array, 0.8 / ct.spacing, output=np.float32)
         self._trachea = self._chest.trachea.to_ras(voxel_indices(self._chest.trachea.array))
         self._carina, self._airway = self._chest.fork.mean(axis=0), self._grown(lumen.array, WALL_MM)
+        voxels = Voxels.of(lumen)
+        self._wide = self._airway & self._grown(voxels.subset(voxels.depths() > 2.5).to_mask().array, 4)
         self._lung = self._grown(self._chest.lungs.resampled_like(ct).array, 2) & (self._smooth < AERATED_HU)
         first = ct.to_ras(np.zeros(3)) - self._carina
         lines = [first[axis] + ct.affine[axis, axis] * np.arange(ct.shape[2 - axis]) for axis in (2, 1, 0)]
@@ -51,11 +54,11 @@ class Patient:
         return self._painted((self._smooth < -60) & ~self._grown(self._smooth < AERATED_HU, 3) & outside)
 
     def gullet(self, radius: float, right_mm: float) -> Volume:
-        """It lies against the back of the trachea, or against its side."""
+        """It lies against the back of the trachea or its side, and takes the place of all but the wide airways."""
         behind = np.sqrt((radius + 10) ** 2 - right_mm**2)
         axis = [self._level(up) + np.array([right_mm, -behind, 0]) for up in range(-160, 130, 20)]
-        air = self._tube(axis, radius) & ~self._grown(self._airway, 2)
-        return self._painted(air, self._tube(axis, radius + 2.5) & ~air & ~self._airway)
+        air = self._tube(axis, radius) & ~self._grown(self._wide, 1.5)
+        return self._painted(air, self._tube(axis, radius + 2.5) & ~air & ~self._wide)
 
     def collapse(self) -> Volume:
         """The back of the trachea bulges forwards, as in tracheomalacia, and the gullet holds air."""
@@ -112,7 +115,9 @@ CONDITIONS: dict[str, Callable[[Patient], Volume]] = {
 def trials(ct: Volume, clean: Case) -> Iterator[Trial]:
     patient = Patient(ct, clean.airways)
     for title, condition in CONDITIONS.items():
-        yield Trial(title, condition(patient), partial(verdict, clean, clean.airways))
+        changed = condition(patient)
+        lumen = ct.with_array(clean.airways.array & (changed.array - ct.array < 300))
+        yield Trial(title, changed, partial(verdict, clean, lumen))
 
 
 if __name__ == "__main__":
