@@ -103,6 +103,7 @@ set(LIBRARY_SCRIPTS
   repair/imaging/__init__.py
   repair/imaging/balls.py
   repair/imaging/chest.py
+  repair/imaging/columns.py
   repair/imaging/curves.py
   repair/imaging/dicom.py
   repair/imaging/files.py

@@ -236,6 +236,12 @@ def with_collapsed_trachea_and_gullet(ct):
     return ct
 
 
+def with_pillow(ct):
+    array = np.pad(ct.array, ((0, 0), (0, 90), (0, 0)), constant_values=30)
+    array[160:215, 235:295, 60:260] = -910
+    return ct.with_array(array)
+
+
 def with_one_lung(ct):
     array = ct.array.copy()
     array[:, :, 175:] = np.where(array[0, :, 175:] > -500, 30, array[:, :, 175:])
@@ -255,6 +261,8 @@ def with_round_field_of_view(ct):
 CHESTS = {
     "plain": lambda ct: ct,
     "table": with_table,
+    "pillow": with_pillow,
+    "grey air": lambda ct: ct.with_array((0.87 * ct.array).astype(np.int16)),
     "gullet": with_gullet,
     "wide gullet": lambda ct: with_gullet(ct, 17, 8),
     "mediastinal air": with_air_in_front_of_the_trachea,
@@ -276,7 +284,7 @@ def test_the_lungs_and_trachea_are_found(phantom, change):
     assert np.ptp(trachea[:, 2]) > 80
     airways = phantom.lumen.to_ras(np.argwhere(phantom.lumen.array))
     assert chest.region.at(airways[ct.at(airways) < -800]).mean() > 0.995
-    assert not chest.region.at(np.array([[0, -110, 0], [120, 80, 0]])).any()
+    assert not chest.region.at(np.array([[0, -110, 0], [0, -125, 55], [120, 80, 0]])).any()
 
 
 @pytest.mark.parametrize(("slices_mm", "marked"), [(1, False), (3, True)])

@@ -8,12 +8,16 @@ from benchmarks.accuracy import recovered_share
 from benchmarks.depth import largest_piece, measure
 from benchmarks.links import judge, planted
 from benchmarks.real_gaps import confusion
+from benchmarks.variants import right_lung_only
 from repair import pipeline
 from repair.cli import main
+from repair.errors import InputError
 from repair.evaluation import evaluate
 from repair.gaps.classifier import load_classifier
 from repair.gaps.link import LABELS
 from repair.gaps.pieces import Pieces
+from repair.imaging.chest import find_chest
+from repair.imaging.volume import LPS
 from repair.imaging.voxels import Voxels
 from training.data import DATA, DICOM_SCAN, SET_ASIDE_SCANS, load_mask, load_scan, mask_path, scan_path
 
@@ -50,6 +54,14 @@ def test_a_lung_lost_to_a_broken_main_bronchus_comes_back(name, tmp_path):
     with scan_path(name) as scan:
         case = pipeline.run(scan, tmp_path / "case", mask_path(name, "broken"))
     assert recovered_share(case, load_mask(name)) >= 0.97
+
+
+def test_one_lung_that_is_widest_at_the_top_is_not_upside_down_until_it_is_turned():
+    whole = load_scan("LIDC-IDRI-0314").oriented(LPS)
+    ct = right_lung_only(whole)
+    assert find_chest(ct).fork[0, 2] == pytest.approx(find_chest(whole).fork[0, 2], abs=3)
+    with pytest.raises(InputError, match="head lies"):
+        find_chest(ct.with_array(ct.array[::-1]))
 
 
 @pytest.mark.parametrize("index", range(2))

@@ -8,8 +8,9 @@ import numpy as np
 from scipy import ndimage
 
 from repair.errors import InputError
+from repair.imaging.columns import IN_SLICE, LUMEN_HU
 from repair.imaging.posture import check_posture
-from repair.imaging.trachea import IN_SLICE, LUMEN_HU, central_airway
+from repair.imaging.trachea import central_airway, forks
 from repair.imaging.volume import LPS, Volume, label_sizes, voxel_indices
 
 GRID_MM = 2.0
@@ -71,7 +72,7 @@ def find_chest(ct: Volume) -> Chest:
     pocket_ml = label_sizes(pockets) * coarse.voxel_mm3 / 1000
     lungs = _lungs(coarse, pockets, pocket_ml)
     trachea, central = central_airway(coarse, air, lungs)
-    check_posture(coarse, lungs, trachea)
+    check_posture(coarse, lungs, trachea, forks(trachea, central, coarse.spacing))
 
     # Air bronchograms in a consolidated lobe are small pockets near the aerated lung.
     bronchograms = air & (pocket_ml < 20)[pockets] & _grown(lungs, coarse, 30)
@@ -136,8 +137,7 @@ def _lungs(coarse: Volume, pockets: np.ndarray, pocket_ml: np.ndarray) -> np.nda
         surroundings = coarse.array[
             _grown(pocket, coarse, 8) & ~_grown(pocket, coarse, 4) & (coarse.array >= PADDING_HU)
         ]
-        beside_lung = not lungs.any() or pocket[lungs.any(axis=(1, 2))].sum() > 0.6 * pocket.sum()
-        if beside_lung and (surroundings > AERATED_HU).sum() > 0.6 * surroundings.size:
+        if _beside(lungs, pocket, coarse) and (surroundings > AERATED_HU).sum() > 0.6 * surroundings.size:
             lungs |= pocket
     found_ml = lungs.sum() * coarse.voxel_mm3 / 1000
     if found_ml < MIN_LUNG_ML:
@@ -146,6 +146,13 @@ def _lungs(coarse: Volume, pockets: np.ndarray, pocket_ml: np.ndarray) -> np.nda
             f"found {found_ml:.0f} mL"
         )
     return lungs
+
+
+def _beside(lungs: np.ndarray, pocket: np.ndarray, coarse: Volume) -> bool:
+    """Whether the pocket is at their height and, from the side, overlaps them, as a pillow under the neck does not."""
+    shadow = _grown(lungs.any(axis=2, keepdims=True), coarse, 20)[..., 0]
+    level, overlap = pocket[lungs.any(axis=(1, 2))].sum(), pocket[shadow].sum()
+    return not lungs.any() or bool(level > 0.6 * pocket.sum() and overlap > 0.4 * pocket.sum())
 
 
 def _apex(lungs: np.ndarray, coarse: Volume) -> int:

@@ -11,14 +11,15 @@ _WIDER_AT_TOP = 1.15  # in 21 chests, the ratio is 0.59 to 0.83
 _BONE_HU = 200
 
 
-def check_posture(ct: Volume, lungs: np.ndarray, trachea: np.ndarray) -> None:
+def check_posture(ct: Volume, lungs: np.ndarray, trachea: np.ndarray, forks: bool) -> None:
     """All three are on one coarse grid that lies closest to LPS."""
     height, depth, across = voxel_indices(lungs).T
     airway = voxel_indices(trachea)
     middle = airway[:, 2].mean()
     low, high = np.percentile(height, [10, 90])
     apart = np.abs(across - middle)
-    if apart[height >= high].mean() > _WIDER_AT_TOP * apart[height <= low].mean():
+    # A chest that leans, or has one lung, can seem wider at the top. Its trachea still forks downwards.
+    if not forks and apart[height >= high].mean() > _WIDER_AT_TOP * apart[height <= low].mean():
         raise InputError("the header says that the head lies where the lungs are widest: the scan is upside down")
 
     # The trachea runs backwards as it descends, and the spine lies between the backs of the lungs. Contrast in the
