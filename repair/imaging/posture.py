@@ -9,6 +9,7 @@ from repair.imaging.volume import Volume, voxel_indices
 
 _WIDER_AT_TOP = 1.15  # in 21 chests, the ratio is 0.59 to 0.83
 _BONE_HU = 200
+_SPINE_MM = 25  # to either side of the midline
 
 
 def check_posture(ct: Volume, lungs: np.ndarray, trachea: np.ndarray, forks: bool) -> None:
@@ -24,9 +25,13 @@ def check_posture(ct: Volume, lungs: np.ndarray, trachea: np.ndarray, forks: boo
 
     # The trachea runs backwards as it descends, and the spine lies between the backs of the lungs. Contrast in the
     # heart can pass for bone, and a goitre can push the trachea, so both signs must agree.
-    first, last = np.percentile(depth, [1, 99])
-    reach, thirds = 25 / ct.spacing[2], np.linspace(first, last, 4).astype(int)
-    bone = ct.array[int(low) : int(high) + 1, :, max(int(middle - reach), 0) : int(middle + reach)] > _BONE_HU
-    front, back = (np.percentile(bone[:, start:stop].mean(axis=(1, 2)), 25) for start, stop in (thirds[:2], thirds[2:]))
-    if np.polyfit(airway[:, 0], airway[:, 1], 1)[0] > 0 and front > max(0.7 * back, 0.05):
-        raise InputError("the header puts the spine in front of the trachea: the scan is back to front")
+    if np.polyfit(airway[:, 0], airway[:, 1], 1)[0] <= 0:
+        return
+    levels, thirds = np.arange(int(low), int(high) + 1), np.linspace(*np.percentile(depth, [1, 99]), 4).astype(int)
+    leaning = np.polyval(np.polyfit(airway[:, 0], airway[:, 2], 1), levels)
+    for midline in (np.full(len(levels), middle), leaning):
+        near = np.abs(np.arange(ct.shape[2]) - midline[:, None]) * ct.spacing[2] <= _SPINE_MM
+        bone = ((ct.array[levels] > _BONE_HU) & near[:, None]).sum(axis=2) * ct.spacing[2] / (2 * _SPINE_MM)
+        front, back = (np.percentile(bone[:, a:b].mean(axis=1), 25) for a, b in (thirds[:2], thirds[2:]))
+        if front > max(0.7 * back, 0.05):
+            raise InputError("the header puts the spine in front of the trachea: the scan is back to front")
