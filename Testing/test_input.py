@@ -146,9 +146,11 @@ def test_however_a_mask_is_stored_it_reads_as_the_same_mask(phantom, tmp_path, w
     assert np.array_equal(mask_on_grid(read_mask(MASKS[way](lumen, tmp_path)), lumen)[0].array, lumen.array)
 
 
-def test_a_scan_that_is_back_to_front_is_refused(phantom):
-    ct = phantom.ct.with_array(phantom.ct.array.copy())
+@pytest.mark.parametrize("lean", [0, 0.45])
+def test_a_scan_that_is_back_to_front_is_refused(phantom, lean):
+    ct = phantom.ct.with_array(np.pad(phantom.ct.array, ((0, 0), (0, 0), (0, 110)), constant_values=-1000))
     paint(ct, Tube(np.array([0.0, -52, -130]), np.array([0.0, -52, 100]), 15), 350)
+    ct = ct.with_array(np.stack([np.roll(plane, round(lean * k), 1) for k, plane in enumerate(ct.array)]))
     find_chest(ct)
     with pytest.raises(InputError, match="back to front"):
         find_chest(ct.with_array(ct.array[:, ::-1]))

@@ -17,7 +17,7 @@ from repair.imaging.curves import unit
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
 from repair.tree.airway_tree import AirwayTree
-from training.data import SET_ASIDE_SCANS, TRAINING_SCANS, load_scan
+from training.data import SET_ASIDE_SCANS, load_scan
 
 LENGTH_MM, OPEN_MM, LEAST_RADIUS_MM, APART_MM = (5, 15), (0, 2, 3, 4), 2.5, 40
 FATES = ("joined", "obstruction", "neither")
@@ -49,9 +49,9 @@ def narrowed(
     return ct, lumen.subset(kept).to_mask(), sites
 
 
-def main(cases: Path, rounds: int, all_scans: bool) -> None:
+def main(cases: Path, rounds: int) -> None:
     network, counts = load_classifier(), defaultdict[int, Counter[str]](Counter)
-    for name in SET_ASIDE_SCANS + TRAINING_SCANS * all_scans:
+    for name in SET_ASIDE_SCANS:
         ct, case = load_scan(name), read_case(cases / f"{name}-builtin")
         assert case.analysis
         chest, lumen = find_chest(ct), Voxels.of(case.airways)
@@ -70,5 +70,4 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", type=Path, help="the output of benchmarks.accuracy")
     parser.add_argument("--rounds", type=int, default=20)
-    parser.add_argument("--all-scans", action="store_true", help="also those that the models learned from")
     main(**vars(parser.parse_args()))

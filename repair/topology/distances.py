@@ -21,7 +21,7 @@ def distance_matrix(
 ) -> np.ndarray:
     """From each barcode to those at the positions `anchors`, or to all. Exact; Wasserstein's is of order 2.
 
-    A barcode is (n, 2) bars, where a death of `None` or `inf` never comes. Every core is used unless `workers` is set.
+    A barcode is (n, 2) bars, where a death of `None` or `inf` never comes. `workers` is `cores()` unless it is set.
     """
     from repair.topology.matching import distances_from
 

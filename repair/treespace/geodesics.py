@@ -40,7 +40,7 @@ def distance(a: Tree, b: Tree) -> float:
 
 
 def pairwise_distances(trees: Iterable[Tree], workers: int | None = None) -> np.ndarray:
-    """The symmetric (n, n) matrix, on every core unless `workers` says otherwise."""
+    """The symmetric (n, n) matrix, on every core unless `workers` or OMP_NUM_THREADS says otherwise."""
     trees = list(trees)
     result = np.zeros((len(trees), len(trees)))
     if trees:
