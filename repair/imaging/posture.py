@@ -27,7 +27,8 @@ def check_posture(ct: Volume, lungs: np.ndarray, trachea: np.ndarray, forks: boo
     # heart can pass for bone, and a goitre can push the trachea, so both signs must agree.
     if np.polyfit(airway[:, 0], airway[:, 1], 1)[0] <= 0:
         return
-    levels, thirds = np.arange(int(low), int(high) + 1), np.linspace(*np.percentile(depth, [1, 99]), 4).astype(int)
+    first, last = np.percentile(depth, [1, 99])
+    levels, thirds = np.arange(int(low), int(high) + 1), np.linspace(first, last, 4).astype(int)
     leaning = np.polyval(np.polyfit(airway[:, 0], airway[:, 2], 1), levels)
     for midline in (np.full(len(levels), middle), leaning):
         near = np.abs(np.arange(ct.shape[2]) - midline[:, None]) * ct.spacing[2] <= _SPINE_MM
