@@ -55,7 +55,7 @@ def test_a_narrowing_is_bridged_as_narrow_as_it_is(phantom, stretch, with_tumour
     broken = with_tumour(index, 0.4, 0.55)[1]
     tree, links = repair(broken, ct)
     assert all(tree.at(tube.start + 0.8 * (tube.end - tube.start)) for tube in phantom.tubes[:3])
-    assert tree.at(phantom.tubes[0].end + np.array([0, 0, 70]))
+    assert all(tree.at(end) for end in (phantom.tubes[0].end + np.array([0, 0, 70]), phantom.tubes[2].end))
     assert sum(link.label == "obstruction" for link in links if link.first_choice) == 1, "the phantom's own plug"
     middle = stretch(index, 0.45, 0.5, margin=1)
     assert tree.array[middle].sum() == pytest.approx(lumen.array[middle].sum(), rel=0.4)

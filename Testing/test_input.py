@@ -217,10 +217,10 @@ def with_table(ct):
     return ct.with_array(array)
 
 
-def with_gullet(ct, radius=6, right=0):
+def with_gullet(ct, radius=6, right=0, wall=0):
     ct = ct.with_array(ct.array.copy())
     start, end = np.array([[right, -21 - radius, -90.0], [right, 1 - radius, 98]])
-    paint(ct, Tube(start, end, radius + 2.5), 30)
+    paint(ct, Tube(start, end, radius + wall), 30)
     paint(ct, Tube(start, end, radius), -1000)
     return ct
 
@@ -233,7 +233,7 @@ def with_air_in_front_of_the_trachea(ct):
 
 
 def with_collapsed_trachea_and_gullet(ct):
-    ct = with_gullet(ct, 9)
+    ct = with_gullet(ct, 9, wall=2.5)
     paint(ct, Tube(np.array([0.0, -3.5, 18]), np.array([0.0, 6, 102]), 7), 30)
     return ct
 
@@ -266,7 +266,7 @@ CHESTS = {
     "pillow": with_pillow,
     "grey air": lambda ct: ct.with_array((0.87 * ct.array).astype(np.int16)),
     "gullet": with_gullet,
-    "wide gullet": lambda ct: with_gullet(ct, 17, 8),
+    "wide gullet": lambda ct: with_gullet(ct, 17, 8, wall=2.5),
     "mediastinal air": with_air_in_front_of_the_trachea,
     "collapse": with_collapsed_trachea_and_gullet,
     "tube": intubated,

@@ -150,9 +150,11 @@ def _lungs(coarse: Volume, pockets: np.ndarray, pocket_ml: np.ndarray) -> np.nda
 
 def _beside(lungs: np.ndarray, pocket: np.ndarray, coarse: Volume) -> bool:
     """Whether the pocket is at their height and, from the side, overlaps them, as a pillow under the neck does not."""
+    if not lungs.any():
+        return True
     shadow = _grown(lungs.any(axis=2, keepdims=True), coarse, 20)[..., 0]
     level, overlap = pocket[lungs.any(axis=(1, 2))].sum(), pocket[shadow].sum()
-    return not lungs.any() or bool(level > 0.6 * pocket.sum() and overlap > 0.4 * pocket.sum())
+    return bool(level > 0.6 * pocket.sum() and overlap > 0.4 * pocket.sum())
 
 
 def _apex(lungs: np.ndarray, coarse: Volume) -> int:
