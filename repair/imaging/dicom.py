@@ -4,6 +4,7 @@ import tempfile
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -57,9 +58,10 @@ class Series:
             files = {path: _pixels(path) for path in {each.path for each in self.slices}}
             yield from (files[each.path][each.frame] for each in self.slices)
             return
-        for first in range(0, len(self.slices), _BATCH):
-            paths = [each.path for each in self.slices[first : first + _BATCH]]
-            yield from (pixels[0] for pixels in mapped(_pixels, paths, cores()))
+        with ThreadPoolExecutor(cores()) as pool:  # `mapped` would not decode while the caller stores the slices
+            for first in range(0, len(self.slices), _BATCH):
+                paths = [each.path for each in self.slices[first : first + _BATCH]]
+                yield from (pixels[0] for pixels in pool.map(_pixels, paths))
 
 
 def is_dicom(path: Path) -> bool:
