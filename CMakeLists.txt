@@ -92,6 +92,7 @@ set(LIBRARY_SCRIPTS
   repair/gaps/clutter.py
   repair/gaps/corners.py
   repair/gaps/edits.py
+  repair/gaps/gullet.py
   repair/gaps/link.py
   repair/gaps/pieces.py
   repair/gaps/plugs.py

@@ -24,7 +24,7 @@ class Patient:
     """One scan, whose axes lie along the patient's. Each public method paints a condition into a copy."""
 
     def __init__(self, ct: Volume, lumen: Volume) -> None:
-        self._ct, self._chest = ct, find_chest(ct)
+        self._ct, self._lumen, self._chest = ct, lumen.array, find_chest(ct)
         self._smooth = ndimage.gaussian_filter(ct.array, 0.8 / ct.spacing, output=np.float32)
         self._trachea = self._chest.trachea.to_ras(voxel_indices(self._chest.trachea.array))
         self._carina, self._airway = self._chest.fork.mean(axis=0), self._grown(lumen.array, WALL_MM)
@@ -53,11 +53,13 @@ class Patient:
         outside = ~self._chest.region.resampled_like(self._ct).array | (self._up > 50)
         return self._painted((self._smooth < -60) & ~self._grown(self._smooth < AERATED_HU, 3) & outside)
 
-    def gullet(self, radius: float, right_mm: float) -> Volume:
+    def gullet(self, radius: float, right_mm: float, wall_mm: float = 3, fistula_mm: float = 0) -> Volume:
         """It lies against the back of the trachea or its side, and takes the place of all but the wide airways."""
-        behind = np.sqrt((radius + 10) ** 2 - right_mm**2)
-        axis = [self._level(up) + np.array([right_mm, -behind, 0]) for up in range(-160, 130, 20)]
-        air = self._tube(axis, radius) & ~self._grown(self._wide, 1.5)
+        offset = np.array([right_mm, -np.sqrt((radius + 7 + wall_mm) ** 2 - right_mm**2), 0])
+        axis = [self._level(up) + offset for up in range(-160, 130, 20)]
+        air = self._tube(axis, radius) & ~self._grown(self._wide & self._lumen, wall_mm)
+        if fistula_mm:
+            air |= self._tube([self._level(35), self._level(35) + offset], fistula_mm / 2)
         return self._painted(air, self._tube(axis, radius + 2.5) & ~air & ~self._wide)
 
     def collapse(self) -> Volume:
@@ -106,10 +108,21 @@ CONDITIONS: dict[str, Callable[[Patient], Volume]] = {
     "subcutaneous emphysema": Patient.subcutaneous_emphysema,
     "gullet, 20 mm wide": partial(Patient.gullet, radius=10, right_mm=-6),
     "gullet, 34 mm wide": partial(Patient.gullet, radius=17, right_mm=15),
+    "gullet behind a wall of 1 mm": partial(Patient.gullet, radius=10, right_mm=-5, wall_mm=1),
+    "fistula, 6 mm wide": partial(Patient.gullet, radius=8, right_mm=-4, fistula_mm=6),
+    "fistula, 14 mm wide": partial(Patient.gullet, radius=12, right_mm=0, fistula_mm=14),
     "collapsing trachea": Patient.collapse,
     "tracheostomy": Patient.tracheostomy,
     "tracheal tube": Patient.tube,
 }
+
+
+def _verdict(clean: Case, lumen: Volume, case: Case) -> str:
+    """With how many more obstructions are listed than in the scan as it was."""
+    now, before = (
+        sum(link.first_choice and link.label == "obstruction" for link in run.links) for run in (case, clean)
+    )
+    return f"{verdict(clean, lumen, case)}, {now - before:+}"
 
 
 def trials(ct: Volume, clean: Case) -> Iterator[Trial]:
@@ -117,7 +130,7 @@ def trials(ct: Volume, clean: Case) -> Iterator[Trial]:
     for title, condition in CONDITIONS.items():
         changed = condition(patient)
         lumen = ct.with_array(clean.airways.array & (changed.array - ct.array < 300))
-        yield Trial(title, changed, partial(verdict, clean, lumen))
+        yield Trial(title, changed, partial(_verdict, clean, lumen))
 
 
 if __name__ == "__main__":

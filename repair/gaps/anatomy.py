@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from repair.gaps.pieces import Pieces
 from repair.imaging.chest import Chest
 from repair.imaging.voxels import components
 
 _ABOVE_FORK_MM = 15  # the main bronchi have parted from the trachea's axis by this far above the carina
 _HILUM_MM = 100  # from the carina; a lobe that is cut off from the tree still comes nearer than this
+_IN_LUNG = 0.2  # of a bronchus: its wall makes the rest too dense to count as lung
 _SURELY_FALSE, _POCKET_MM = 0.95, 3.5  # such a candidate does not tie so wide a pocket of gas to the tree
 
 
@@ -29,3 +31,9 @@ def adrift(ends: np.ndarray, joined: np.ndarray, ties: np.ndarray, root_piece: i
     clusters = components(max(joined.max(initial=0), root_piece) + 1, *joined[ties].T)
     central = joined[np.linalg.norm(ends - chest.fork.mean(axis=0), axis=-1) < _HILUM_MM]
     return ~np.isin(clusters[joined[:, 0]], clusters[np.append(central, root_piece)])
+
+
+def in_soft_tissue(joined: np.ndarray, ties: np.ndarray, pieces: Pieces, root_piece: int, chest: Chest) -> np.ndarray:
+    """Which candidates join two pockets outside the lungs that none of `ties` holds to the tree, as under the skin."""
+    clusters = components(len(pieces.sizes), *joined[ties].T)
+    return ~((clusters == clusters[root_piece]) | (pieces.shares_in(chest.lungs) > _IN_LUNG))[joined].any(axis=1)

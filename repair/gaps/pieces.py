@@ -39,6 +39,10 @@ class Pieces:
         neighbours = KDTree(centres[~self.specks]).query_ball_point(centres, SWARM_MM, return_length=True)
         return (neighbours >= SWARM) & (self.volumes_mm3 < SWARM_MM3)
 
+    def shares_in(self, mask: Volume) -> np.ndarray:
+        """The share of each piece that lies in a mask on any grid."""
+        return np.bincount(self.labels, mask.at(self.voxels.points)) / self.sizes
+
     def at(self, points: np.ndarray) -> np.ndarray:
         """The piece at each (..., 3) RAS point, or -1."""
         return self.of(self.voxels.find_points(points))

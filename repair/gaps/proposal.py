@@ -7,7 +7,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from repair.errors import InputError
-from repair.gaps.anatomy import adrift, through_trachea_wall, tying
+from repair.gaps.anatomy import adrift, in_soft_tissue, through_trachea_wall, tying
 from repair.gaps.calibre import fit_to_lumen
 from repair.gaps.candidates import Candidates, find_candidates
 from repair.gaps.channels import through_channels
@@ -45,9 +45,8 @@ def find_root(pieces: Pieces, chest: Chest) -> np.ndarray:
 
 def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, network: GapNetwork) -> list[Link]:
     """One link for each fragment that has a candidate, each followed by its runners-up. None is applied yet."""
-    in_chest = np.bincount(pieces.labels, chest.region.at(pieces.voxels.points)) > 0.5 * pieces.sizes
     noise = pieces.specks | pieces.swarming
-    linkable = in_chest & ~noise
+    linkable = (pieces.shares_in(chest.region) > 0.5) & ~noise
     linkable[pieces.at(root)] = True
     lines = trace_centerlines(pieces.voxels.subset(linkable[pieces.labels]))
     sampler = CtSampler(ct, lines.points)
@@ -66,6 +65,9 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
     probabilities[barred] = obstruction_as("parenchyma", probabilities[barred])
     candidates, probabilities, narrowest = through_channels(candidates, probabilities, joined, sampler)
     probabilities = among_strays(probabilities, joined, pieces.volumes_mm3)
+    ties = probabilities.argmax(axis=1) != LABELS.index("parenchyma")
+    barred = in_soft_tissue(joined, ties, pieces, root_piece, chest)
+    probabilities[barred] = obstruction_as("parenchyma", probabilities[barred])
 
     order = by_merit(candidates, probabilities, widest[joined])
     starts = [root_piece, *np.argsort(-widest, kind="stable")[: linkable.sum()].tolist()]

@@ -1,0 +1,99 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from repair import pipeline
+from repair.gaps import proposal
+from repair.gaps.gullet import without_gullet
+from repair.gaps.pieces import Pieces
+from repair.imaging.voxels import Voxels
+from repair.phantom import Tube, paint
+
+CARINA = np.zeros(3)
+
+
+def tube(start, end, radius):
+    return Tube(np.array(start, float), np.array(end, float), radius)
+
+
+def painted(mask, *tubes):
+    mask = mask.with_array(mask.array.copy())
+    for each in tubes:
+        paint(mask, each, True)
+    return mask
+
+
+def gullet(radius=7, wall=3, right=0, bottom=-110):
+    """Beside the phantom's trachea, whose radius is 8 mm and which runs forwards as it rises."""
+    behind = np.sqrt((8 + wall + radius) ** 2 - right**2)
+    return tube([right, 12 - behind, 105], [right, 12 * bottom / 105 - behind, bottom], radius)
+
+
+FISTULA = tube([0, 4.6, 40], [0, -13, 40], 3)
+LEAKS = {
+    "a fistula": [gullet(), FISTULA],
+    "a fistula nearly as wide as the trachea": [gullet(11), Tube(FISTULA.start, FISTULA.end, 7)],
+    "no wall": [gullet(9, wall=-1)],
+    "wider than the trachea, and to its side": [gullet(15, wall=-0.5, right=-12)],
+    "a short pocket": [gullet(5, wall=-0.5, bottom=70)],
+    "into the left main bronchus": [tube([-12, -14, 0], [-8, -14, -100], 7), tube([-14, 1, -12], [-12, -14, -12], 2)],
+}
+
+
+@pytest.mark.parametrize("leak", LEAKS)
+def test_a_gullet_leaves_the_mask_and_the_tree_stays_whole(phantom, leak):
+    tree = Voxels.of(phantom.lumen).largest_piece()
+    leaking = Voxels.of(painted(tree.to_mask(), *LEAKS[leak]))
+    assert leaking.pieces().max() == 0
+    kept, opening = without_gullet(leaking, CARINA)
+    held = kept.largest_piece().find(tree.indices) >= 0
+    assert held.mean() > 0.99 and len(kept) - held.sum() < 0.06 * (len(leaking) - len(tree))
+    assert np.linalg.norm(tree.points - opening, axis=1).min() < 4
+
+
+def test_a_gullet_that_touches_nothing_leaves_without_an_opening(phantom):
+    kept, opening = without_gullet(Voxels.of(painted(phantom.lumen, gullet())), CARINA)
+    assert opening is None and np.array_equal(kept.to_mask().array, phantom.lumen.array)
+
+
+AIRWAYS = {
+    "a diverticulum": [tube([6, -8, 70], [6, -8, 78], 5), tube([0, 8, 74], [6, -8, 74], 1.5)],
+    "a trachea that is deeper than wide": [tube([0, y + 12, 105], [0, y, 10], 7) for y in range(-12, 0, 2)],
+    "a trachea behind other air": [tube([0, 32, 100], [0, 25, 20], 6), tube([0, 8, 60], [0, 28, 60], 2)],
+    "wide bronchi, one behind another": [tube([20, -2, -20], [20, y, -110], 5) for y in (-22, 2)],
+}
+
+
+@pytest.mark.parametrize("airway", AIRWAYS)
+def test_no_airway_is_taken_for_the_gullet(phantom, airway):
+    mask = Voxels.of(painted(phantom.lumen, *AIRWAYS[airway]))
+    kept, opening = without_gullet(mask, CARINA)
+    assert len(kept) == len(mask) and opening is None
+
+
+def test_a_run_leaves_out_the_gullet_and_says_where_it_opens(phantom, files, tmp_path, monkeypatch):
+    mask = painted(phantom.lumen, gullet(), FISTULA)
+    prediction = SimpleNamespace(mask=mask, likely=lambda _: Voxels.of(phantom.lumen))
+    monkeypatch.setattr("repair.segment.runner.segment", lambda *_: prediction)
+    monkeypatch.setattr("repair.gaps.threads.cut_at_plugs", lambda ct, mask: mask)  # this CT has no air there
+    case = pipeline.run(files / "ct.nii", tmp_path / "case")
+    assert not case.airways.at(FISTULA.end) and case.airways.at(FISTULA.start)
+    (warning,) = case.warnings
+    assert "fistula" in warning and warning.endswith("S 40 mm.")
+
+
+@pytest.mark.parametrize(
+    ("start", "label"),
+    [([0, 45, 30], "parenchyma"), ([45, 45, -25], "obstruction")],
+    ids=["in the mediastinum", "in the lung"],
+)
+def test_loose_pockets_of_air_have_a_plug_between_them_only_in_the_lung(phantom, chest, monkeypatch, start, label):
+    trachea = painted(phantom.lumen.with_array(np.zeros(phantom.lumen.shape, bool)), phantom.tubes[0])
+    pockets = [tube(np.add(start, [0, 0, up]), np.add(start, [0, 0, up + 8]), 1.5) for up in (0, 15)]
+    pieces = Pieces(painted(trachea, *pockets))
+    monkeypatch.setattr(proposal, "classify", lambda candidates, *_: np.tile([0, 0.1, 0.9], (len(candidates), 1)))
+    everywhere = replace(chest, region=chest.region.with_array(np.ones(chest.region.shape, bool)))
+    links = proposal.propose_links(phantom.ct, pieces, everywhere, proposal.find_root(pieces, chest), None)
+    assert [link.label for link in links if link.first_choice] == [label]
