@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -9,6 +11,7 @@ from repair.cli import main
 from repair.cohort.job import run_cohort
 from repair.imaging.files import write_volume
 from repair.imaging.volume import LPS
+from repair.imaging.voxels import Voxels
 from repair.segment import sharpening
 from repair.segment.sharpening import MOST_AMOUNT, sharpened
 
@@ -64,8 +67,10 @@ def test_the_files_axes_change_nothing_in_the_region(phantom, chest):
     assert np.abs(first - second)[inside].max() <= 1 and np.abs(first - phantom.ct.array)[inside].max() > 200
 
 
-def test_a_scan_that_is_too_grainy_gets_the_usual_tree_and_is_told(smooth, tmp_path, monkeypatch):
+def test_a_scan_that_is_too_grainy_reaches_the_network_as_it_is_and_is_told(phantom, files, tmp_path, monkeypatch):
+    shown, prediction = [], SimpleNamespace(mask=phantom.lumen, likely=lambda _: Voxels.of(phantom.lumen))
+    monkeypatch.setattr("repair.segment.runner.segment", lambda ct, *_: shown.append(ct) or prediction)
     monkeypatch.setattr(sharpening, "MOST_GRAIN_HU", 1)
-    case = pipeline.run(smooth / "ct.nii", tmp_path / "case", settings=pipeline.Settings(deep=True))
+    case = pipeline.run(files / "ct.nii", tmp_path / "case", settings=pipeline.Settings(deep=True))
     assert "too grainy" in " ".join(case.warnings)
-    assert np.array_equal(case.airways.array, read_case(smooth / "usual").airways.array)
+    assert np.array_equal(shown[0].array, phantom.ct.array)

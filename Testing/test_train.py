@@ -45,6 +45,7 @@ def test_training_at_toy_size_resumes_and_gives_a_model_that_runs(phantom, chest
     command = ["train", str(scans), str(masks), "-o", str(model), "--steps=4", "--gpu-gb=0.03", "--link-samples=200"]
     monkeypatch.setattr(f"{nnUNetTrainer.__module__}.get_allowed_n_proc_DA", lambda: 0)  # no forks under pytest
     monkeypatch.setattr("repair.train.network._EPOCH_STEPS", 2)
+    monkeypatch.setattr(nnUNetTrainer, "_maybe_plot_progress", lambda *_, **__: None, raising=False)  # 3 s a plot
     epochs, start_epoch = [], nnUNetTrainer.on_epoch_start
 
     def interrupted_once(trainer):

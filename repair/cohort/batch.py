@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 import shutil
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -21,6 +20,7 @@ from repair.cohort.finding import Found, find_scans, is_mask
 from repair.cohort.manifest import Manifest
 from repair.cohort.workers import in_processes, on_cluster
 from repair.errors import InputError
+from repair.parallel import cores
 from repair.replacing import replacing
 from repair.report.wording import MEASURES
 from repair.review.findings import is_finding
@@ -128,7 +128,7 @@ def _checked(
 
 def _usual_workers(settings: pipeline.Settings) -> int:
     """Other models than the built-in one can fill a GPU alone."""
-    return min(max((os.cpu_count() or 1) // 4, 1), 4) if settings.model == BUILT_IN else 1
+    return min(max(cores() // 4, 1), 4) if settings.model == BUILT_IN else 1
 
 
 def _sweep(output: Path) -> None:

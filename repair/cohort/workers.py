@@ -13,6 +13,7 @@ from itertools import islice
 from multiprocessing.connection import Connection
 
 from repair.errors import InputError
+from repair.parallel import cores
 
 Job = Callable[[], str]
 """Gives the cause of its failure, or nothing."""
@@ -25,7 +26,7 @@ _DIED = "its worker died, as it does when memory runs out"
 def in_processes(jobs: Mapping[str, Job], count: int) -> Outcomes:
     """Each process has a pool of its own, because a death breaks a whole pool and hides whose job it was."""
     context, waiting, running = multiprocessing.get_context("spawn"), iter(jobs), dict[Future, tuple]()
-    threads = max((os.cpu_count() or 1) // count, 1) if count > 1 else None
+    threads = max(cores() // count, 1) if count > 1 else None
     lifeline, held = context.Pipe(duplex=False)
     with lifeline, ExitStack() as pools, held:
 

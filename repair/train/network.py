@@ -8,6 +8,7 @@ import torch
 from nnunetv2.experiment_planning import plan_and_preprocess_api as planning
 from nnunetv2.run.run_training import get_trainer_from_args
 
+from repair.parallel import cores
 from repair.segment.checkpoint import find_checkpoint, read_checkpoint
 from repair.train.dataset import NAME, NUMBER
 
@@ -22,7 +23,7 @@ def train_network(work: Path, steps: int, gpu_gb: float, device: torch.device) -
     with patch.dict(os.environ, folders, nnUNet_wandb_enabled="0"):
         done = work / "preprocessed" / NAME / "done"
         if not done.exists():
-            processes = min(os.cpu_count() or 1, 4)
+            processes = min(cores(), 4)
             planning.extract_fingerprint_dataset(NUMBER, num_processes=processes, verbose=False)
             planning.plan_experiment_dataset(NUMBER, gpu_memory_target_in_gb=gpu_gb)
             planning.preprocess_dataset(NUMBER, configurations=[CONFIGURATION], num_processes=[processes])
