@@ -19,7 +19,7 @@ from repair.segment.catalog import BUILT_IN_FOLDER
 from repair.segment.model import load_model
 from training.data import SET_ASIDE_SCANS
 
-SEEN_MM = 2.5  # with no mask this near one of its ends, a plug is only where the tree stops
+SEEN_MM = 2.5  # with no mask this near one of its ends, the tree does not run through a plug
 FATES = ("found", "joined", "missed")
 
 
@@ -28,12 +28,13 @@ def fates(ct: Volume, chest: Chest, mask: Volume, plugs: list[Site]) -> list[str
     apart, nearest = KDTree(points).query([[plug.before, plug.beyond] for plug in plugs])
     sites = [
         Site(plug.kind, points[before], points[beyond], plug.axis, plug.radius)
-        for plug, (before, beyond), distances in zip(plugs, nearest, apart, strict=True)
-        if distances.max() < SEEN_MM
+        for plug, (before, beyond) in zip(plugs, nearest, strict=True)
     ]
     outcomes = judge(ct, chest, mask, sites, load_classifier())[0]
-    known = ["found" if outcome.right else "joined" if outcome.joined else "missed" for outcome in outcomes]
-    return known + ["missed"] * (len(plugs) - len(sites))
+    return [
+        "joined" if outcome.joined and seen else "found" if outcome.label == "obstruction" else "missed"
+        for outcome, seen in zip(outcomes, apart.max(axis=1) < SEEN_MM, strict=True)
+    ]
 
 
 def main(cases: Path, rounds: int) -> None:
