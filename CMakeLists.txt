@@ -87,12 +87,14 @@ set(LIBRARY_SCRIPTS
   repair/gaps/bridges.py
   repair/gaps/calibre.py
   repair/gaps/candidates.py
+  repair/gaps/cavities.py
   repair/gaps/channels.py
   repair/gaps/classifier.py
   repair/gaps/clutter.py
   repair/gaps/corners.py
   repair/gaps/edits.py
   repair/gaps/gullet.py
+  repair/gaps/leaks.py
   repair/gaps/link.py
   repair/gaps/pieces.py
   repair/gaps/plugs.py

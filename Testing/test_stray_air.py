@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -6,12 +7,11 @@ import pytest
 
 from repair import pipeline
 from repair.gaps import proposal
-from repair.gaps.gullet import without_gullet
+from repair.gaps.leaks import without_leaks
 from repair.gaps.pieces import Pieces
+from repair.imaging.chest import find_chest
 from repair.imaging.voxels import Voxels
 from repair.phantom import Tube, paint
-
-CARINA = np.zeros(3)
 
 
 def tube(start, end, radius):
@@ -23,6 +23,19 @@ def painted(mask, *tubes):
     for each in tubes:
         paint(mask, each, True)
     return mask
+
+
+def with_air(phantom, *tubes):
+    """The phantom's CT and its tree, with walled air that the mask follows."""
+    ct = phantom.ct.with_array(phantom.ct.array.copy())
+    for wall, density in ((1.5, 30), (0, -1000)):
+        for each in tubes:
+            paint(ct, replace(each, radius=each.radius + wall), density)
+    return ct, painted(Voxels.of(phantom.lumen).largest_piece().to_mask(), *tubes)
+
+
+def place_in(warning):
+    return np.array(re.findall(r"[RAS] (-?\d+)", warning), float)
 
 
 def gullet(radius=7, wall=3, right=0, bottom=-110):
@@ -43,19 +56,19 @@ LEAKS = {
 
 
 @pytest.mark.parametrize("leak", LEAKS)
-def test_a_gullet_leaves_the_mask_and_the_tree_stays_whole(phantom, leak):
+def test_a_gullet_leaves_the_mask_and_the_tree_stays_whole(phantom, chest, leak):
     tree = Voxels.of(phantom.lumen).largest_piece()
     leaking = Voxels.of(painted(tree.to_mask(), *LEAKS[leak]))
     assert leaking.pieces().max() == 0
-    kept, opening = without_gullet(leaking, CARINA)
+    kept, (warning,) = without_leaks(phantom.ct, leaking, chest)
     held = kept.largest_piece().find(tree.indices) >= 0
     assert held.mean() > 0.99 and len(kept) - held.sum() < 0.06 * (len(leaking) - len(tree))
-    assert np.linalg.norm(tree.points - opening, axis=1).min() < 4
+    assert "fistula" in warning and np.linalg.norm(tree.points - place_in(warning), axis=1).min() < 4
 
 
-def test_a_gullet_that_touches_nothing_leaves_without_an_opening(phantom):
-    kept, opening = without_gullet(Voxels.of(painted(phantom.lumen, gullet())), CARINA)
-    assert opening is None and np.array_equal(kept.to_mask().array, phantom.lumen.array)
+def test_a_gullet_that_touches_nothing_leaves_without_a_warning(phantom, chest):
+    kept, warnings = without_leaks(phantom.ct, Voxels.of(painted(phantom.lumen, gullet())), chest)
+    assert not warnings and np.array_equal(kept.to_mask().array, phantom.lumen.array)
 
 
 AIRWAYS = {
@@ -67,10 +80,39 @@ AIRWAYS = {
 
 
 @pytest.mark.parametrize("airway", AIRWAYS)
-def test_no_airway_is_taken_for_the_gullet(phantom, airway):
-    mask = Voxels.of(painted(phantom.lumen, *AIRWAYS[airway]))
-    kept, opening = without_gullet(mask, CARINA)
-    assert len(kept) == len(mask) and opening is None
+def test_no_airway_is_taken_for_the_gullet(phantom, chest, airway):
+    ct, mask = with_air(phantom, *AIRWAYS[airway])
+    kept, warnings = without_leaks(ct, Voxels.of(mask), chest)
+    assert len(kept) == mask.array.sum() and not warnings
+
+
+def test_the_trachea_stays_between_air_in_front_of_its_top_and_a_gullet_behind_its_end(phantom, chest):
+    in_front = [tube([0, 32, 100], [0, 28, 60], 6), tube([0, 9, 80], [0, 30, 80], 2)]
+    mask = Voxels.of(painted(phantom.lumen, *in_front, low := tube([0, -16, 20], [0, -28, -90], 7)))
+    kept = without_leaks(phantom.ct, mask, chest)[0].to_mask()
+    assert kept.array[phantom.lumen.array].all() and not kept.at(low.end)
+
+
+@pytest.mark.parametrize(("radius", "unmarked", "stays"), [(7, 0, True), (12, 0, False), (22, 15, False)])
+def test_a_cavity_leaves_the_mask_even_if_only_its_rim_is_marked_but_a_cyst_stays(
+    phantom, chest, radius, unmarked, stays
+):
+    hilum, centre = phantom.tubes[1].end, np.array([70.0, 25, 10])
+    ct, mask = with_air(phantom, Tube(centre, centre + 0.1, radius), Tube(hilum, centre, 2))
+    if unmarked:
+        paint(mask, Tube(centre, centre + 0.1, unmarked), False)
+    kept, warnings = without_leaks(ct, marked := Voxels.of(mask), chest)
+    apart = np.linalg.norm(marked.points - centre, axis=1)
+    held = kept.find(marked.indices) >= 0
+    assert held[apart > radius + 6].all() and (held[apart < radius] == stays).all()
+    assert ["cavity" in warning for warning in warnings] == [True] * (not stays)
+
+
+def test_main_bronchi_that_are_as_wide_as_a_cavity_stay(phantom):
+    trachea = replace(phantom.tubes[0], radius=14)
+    ct, mask = with_air(phantom, trachea, *(tube([0, 0, 0], [side, 0, -45], 11) for side in (60, -60)))
+    kept, warnings = without_leaks(ct, Voxels.of(mask), find_chest(ct))
+    assert len(kept) == mask.array.sum() and not warnings
 
 
 def test_a_run_leaves_out_the_gullet_and_says_where_it_opens(phantom, files, tmp_path, monkeypatch):
@@ -81,7 +123,7 @@ def test_a_run_leaves_out_the_gullet_and_says_where_it_opens(phantom, files, tmp
     case = pipeline.run(files / "ct.nii", tmp_path / "case")
     assert not case.airways.at(FISTULA.end) and case.airways.at(FISTULA.start)
     (warning,) = case.warnings
-    assert "fistula" in warning and warning.endswith("S 40 mm.")
+    assert "fistula" in warning and np.allclose(place_in(warning), [0, -5, 40], atol=3)
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,17 @@ class Patient:
         change = self._painted(wall=bulge & self._airway).array - self._ct.array
         return self._ct.with_array(np.maximum(self.gullet(9, -4).array + change, AIR_HU))
 
+    def cavity(self, radius: float) -> Volume:
+        """With a wall of 3 mm, and drained by a bronchus of the right upper lobe."""
+        voxels = Voxels.of(self._ct.with_array(self._lumen))
+        bronchi, outwards = voxels.points[voxels.depths() > 2] - self._carina, np.array([0.9, 0, 0.4])
+        bronchi = bronchi[(bronchi[:, 0] > 30) & (bronchi[:, 2] > -25)]
+        start = self._carina + bronchi[np.argmax(bronchi @ outwards)]
+        centre = start + (radius + 4) * outwards
+        air, whole = (self._tube([centre, centre + 0.1], radius + wall) for wall in (0, 3))
+        air |= self._tube([start, centre], 2)
+        return self._painted(air, whole & ~air)
+
     def tracheostomy(self) -> Volume:
         start = self._level(min(75, self._trachea[:, 2].max() - self._carina[2] - 10))
         return self._painted(self._tube([start, start + np.array([0, 150, 20])], 5))
@@ -111,6 +122,8 @@ CONDITIONS: dict[str, Callable[[Patient], Volume]] = {
     "gullet behind a wall of 1 mm": partial(Patient.gullet, radius=10, right_mm=-5, wall_mm=1),
     "fistula, 6 mm wide": partial(Patient.gullet, radius=8, right_mm=-4, fistula_mm=6),
     "fistula, 14 mm wide": partial(Patient.gullet, radius=12, right_mm=0, fistula_mm=14),
+    "cavity, 28 mm wide": partial(Patient.cavity, radius=14),
+    "cavity, 44 mm wide": partial(Patient.cavity, radius=22),
     "collapsing trachea": Patient.collapse,
     "tracheostomy": Patient.tracheostomy,
     "tracheal tube": Patient.tube,

@@ -202,7 +202,7 @@ def segment_airways(
     ct: Volume, chest: Chest, model: Model, settings: Settings, advance: Callable[[float], None] = lambda share: None
 ) -> tuple[Volume, dict[str, Any], list[str]]:
     """The initial mask, its provenance and its warnings. `ct` lies closest to LPS."""
-    from repair.gaps.gullet import without_gullet
+    from repair.gaps.leaks import without_leaks
     from repair.gaps.threads import LENIENCE, mended
     from repair.segment.hardware import choose_hardware, within_memory
     from repair.segment.runner import default_step, segment
@@ -230,14 +230,8 @@ def segment_airways(
     }
     if settings.deep and not amount:
         warnings.append("The scan is too grainy for the deep setting, so this is the usual tree.")
-    mask = mended(ct, prediction.mask, prediction.likely(LENIENCE))
-    mask, opening = without_gullet(mask, chest.fork.mean(axis=0))
-    if opening is not None:
-        warnings.append(
-            "Air behind the airway, taken for the gullet, is left out of the tree. "
-            "Look for a fistula where the two meet, at R {:.0f}, A {:.0f}, S {:.0f} mm.".format(*opening)
-        )
-    return mask.to_mask(), provenance, warnings
+    mask, about_leaks = without_leaks(ct, mended(ct, prediction.mask, prediction.likely(LENIENCE)), chest)
+    return mask.to_mask(), provenance, warnings + about_leaks
 
 
 def _warnings(ct: Volume, missed_lungs: list[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import numpy as np
 from skimage.segmentation import watershed
 
+from repair.imaging.chest import Chest
 from repair.imaging.voxels import ALL_NEIGHBOURS, FACES, Voxels, best_of_each, components
 
 TALL_MM = 30  # a diverticulum of the trachea is shorter
@@ -15,31 +16,22 @@ _ALONG_MM = 4  # of height, over which the one lies behind the other
 _FISTULA_MM = 20
 _AHEAD = 0.4  # the cosine of the angle from straight forwards
 _TWIG_MM, _FEW_TWIGS = 15, 0.02  # so far out from its wall, a gullet has under this share of its volume
+_TRACHEA = 0.6  # of a body in the coarse trachea, which takes in a gullet behind a thin wall
 _IN_SLICE = ALL_NEIGHBOURS[ALL_NEIGHBOURS[:, 0] == 0]
 
 
-def without_gullet(mask: Voxels, carina: np.ndarray) -> tuple[Voxels, np.ndarray | None]:
-    """The rest of a mask of axial slices, and the RAS point where it opened most widely into the gullet, if it did."""
-    depths = mask.depths()
-    gullet = _gullet(mask, depths, carina)
-    if not gullet.any():
-        return mask, None
-    edges = np.column_stack(mask.edges(FACES))
-    opening = edges[np.not_equal(*gullet[edges].T), 0]
-    return mask.subset(~gullet), mask.points[opening[depths[opening].argmax()]] if len(opening) else None
-
-
-def _gullet(mask: Voxels, depths: np.ndarray, carina: np.ndarray) -> np.ndarray:
-    """Which voxels are in a tall body without twigs, behind the trachea or a main bronchus."""
-    gullet = np.zeros(len(mask), bool)
-    behind, ahead = _one_behind_another(mask, depths, carina)
+def find_gullet(mask: Voxels, chest: Chest) -> np.ndarray:
+    """Which voxels are in a tall body without twigs, behind the trachea or a main bronchus. Slices are axial."""
+    depths, gullet = mask.depths(), np.zeros(len(mask), bool)
+    behind, ahead = _one_behind_another(mask, depths, chest.fork.mean(axis=0))
     if len(behind) * mask.grid.spacing[0] < _ALONG_MM:
         return gullet
     flooded = _basin(mask, depths, behind, _drawn_out(mask, ahead))
     bodies = mask.subset(flooded).pieces()
     for body in np.unique(bodies):
         own = flooded[bodies == body]
-        gullet[own] = _is_bare_column(mask.subset(own), depths[own])
+        is_trachea = chest.trachea.at(mask.points[own]).mean() > _TRACHEA
+        gullet[own] = not is_trachea and _is_bare_column(mask.subset(own), depths[own])
     return gullet
 
 
