@@ -164,6 +164,7 @@ def test_variants_are_labelled_and_what_is_absent_is_not_invented(variant):
     assert {name for name in labelling.missing if name in SEGMENTS} == set(SEGMENTS) - set(tips)
     assert all((lobe in labelling.missing) == set(tips).isdisjoint(own) for lobe, own in LOBES.items())
     assert all(0.3 < confidence <= 1 for confidence in labelling.confidences.values())
+    assert "swap" not in "".join(labelling.warnings)
 
 
 def test_a_correction_holds_and_the_other_labels_give_way():
@@ -233,6 +234,13 @@ def test_two_teams_masks_of_one_scan_get_the_same_labels():
 @pytest.mark.parametrize("name", ["284002", "647742", "787179"])
 def test_lobar_labels_agree_with_a_lobe_map(name):
     assert checked.lobes_agreeing(*checked.lobe_map(DATA / "lobes" / f"{name}.nrrd")) == list(LOBES)
+
+
+@needs_data
+def test_a_mirrored_tree_is_noticed_though_its_upper_lobes_are_then_not_found():
+    tree = checked.traced(read_mask(DATA / "masks" / "COVID-19-NY-SBU-A042359_consensus.nii.gz"))
+    labelling = label_tree(AirwayTree(tree.points * [-1, 1, 1], tree.parents, tree.radii))
+    assert "RUL" in labelling.missing and "swap left and right" in labelling.warnings[0]
 
 
 @needs_data

@@ -166,6 +166,10 @@ def main(pictures: Path, cases: list[Path]) -> None:
         f"Of {5 * len(list(DATA.glob('lobes/*')))} lobes, these disagree: {wrong}; these are reported missing: {absent}"
     )
 
+    for way, sign in (("as they are", 1), ("mirrored", -1)):
+        warnings = [label_tree(replace(tree, points=tree.points * [sign, 1, 1])).warnings for tree in trees.values()]
+        print(f"Of {len(trees)} trees {way}, {sum('swap' in ''.join(own) for own in warnings)} are thought mirrored")
+
     pictures.mkdir(parents=True, exist_ok=True)
     for first in range(0, len(trees), 6):
         draw(dict(list(trees.items())[first : first + 6]), pictures / f"labels-{first // 6}.png")

@@ -17,6 +17,7 @@ from repair.tree.priors import LEFT, RIGHT, Lung
 CORRECTION_REACH_MM = 3
 _TEMPERATURE = 1.5  # the costs count a bronchus's place, heading and size as independent, which they are not
 _MAIN_BRONCHUS_MM = {"R": 24, "L": 50}
+_LONGER, _LONG_RIGHT_MM = 1.6, 35  # without its upper lobe, the right main bronchus is about as long as the left
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,20 @@ def label_tree(tree: AirwayTree, corrections: Sequence[Correction] = ()) -> Labe
     bronchi = {name: int(np.where(labels == name, tree.subtree_sizes, -1).argmax()) for name in found}
     # The intermediate bronchus is whatever lies between the lobes, so it is as sure as they are.
     confidences.setdefault("BI", min(confidences.get(lobe, certainty) for lobe in ("RUL", "RML", "RLL")))
-    if {"RUL", "LUL", "LLL"} <= set(found) and _main_length(tree, tops["R"]) > _main_length(tree, tops["L"]) + 8:
+    if _seems_mirrored(tree, tops):
         warnings.append(
             "The right main bronchus is the longer one. Check that the header does not swap left and right."
         )
     return Labelling(
         labels.tolist(), bronchi, {name: confidences.get(name, certainty) for name in found}, carina, warnings
     )
+
+
+def _seems_mirrored(tree: AirwayTree, tops: dict[str, list[int]]) -> bool:
+    """By lengths alone, since the lobes of a mirrored tree are often not found. A stump's length says nothing."""
+    if not all(own and tree.children[own[0]] for own in tops.values()):
+        return False
+    return _main_length(tree, tops["R"]) > max(_LONGER * _main_length(tree, tops["L"]), _LONG_RIGHT_MM)
 
 
 def _main_length(tree: AirwayTree, tops: list[int]) -> float:
