@@ -86,6 +86,13 @@ def test_no_airway_is_taken_for_the_gullet(phantom, chest, airway):
     assert len(kept) == mask.array.sum() and not warnings
 
 
+def test_a_bronchus_that_opens_most_widely_into_the_gullet_is_not_lost_with_it(phantom, chest):
+    bronchus = tube([0, -26, -20], [-70, -40, -30], 2)
+    mask = Voxels.of(painted(phantom.lumen, gullet(11), FISTULA, bronchus))
+    kept = without_leaks(phantom.ct, mask, chest)[0].to_mask()
+    assert kept.at(bronchus.end) and not kept.at(bronchus.start)
+
+
 def test_the_trachea_stays_between_air_in_front_of_its_top_and_a_gullet_behind_its_end(phantom, chest):
     in_front = [tube([0, 32, 100], [0, 28, 60], 6), tube([0, 9, 80], [0, 30, 80], 2)]
     mask = Voxels.of(painted(phantom.lumen, *in_front, low := tube([0, -16, 20], [0, -28, -90], 7)))

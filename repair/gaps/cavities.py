@@ -9,7 +9,7 @@ from repair.imaging.columns import LUMEN_HU
 from repair.imaging.volume import Volume, bounding_box, label_sizes, voxel_indices
 from repair.imaging.voxels import Voxels
 
-RADIUS_MM = 9  # the cysts of bronchiectasis are mostly smaller
+_RADIUS_MM = 9  # the cysts of bronchiectasis are mostly smaller
 _LOBULE_MM = 5.5  # what is joined to a cavity and wider than a lobar bronchus belongs to it
 _MARKED = 0.2  # the mask's share of the cube around such a ball; emphysema has as much air, but no mask
 _ASIDE_MM, _BELOW_MM = 20, 40  # from the trachea: there, a main bronchus can be as wide
@@ -21,7 +21,7 @@ def find_cavities(ct: Volume, mask: Voxels, chest: Chest) -> np.ndarray:
     grid = chest.trachea
     marked = np.zeros(grid.shape, np.float32)
     np.add.at(marked, tuple(grid.nearest_index(mask.points).T), mask.grid.voxel_mm3 / grid.voxel_mm3)
-    cube = 2 * np.rint(RADIUS_MM / grid.spacing).astype(int) + 1
+    cube = 2 * np.rint(_RADIUS_MM / grid.spacing).astype(int) + 1
     places = grid.with_array((ndimage.uniform_filter(marked, cube) > _MARKED) & ~_central(chest))
     if not places.array.any():
         return np.zeros(len(mask), bool)
@@ -29,7 +29,7 @@ def find_cavities(ct: Volume, mask: Voxels, chest: Chest) -> np.ndarray:
     near = block_means(ct).crop(bounding_box(places.array, np.ceil(_AROUND_MM / grid.spacing)))
     clear = ndimage.distance_transform_edt(near.array < LUMEN_HU, near.spacing)
     hollows, _ = ndimage.label((clear > _LOBULE_MM) & places.resampled_like(near).array)
-    centres = (label_sizes(hollows, clear > max(RADIUS_MM, _radius_mm(chest.trachea))) > 0)[hollows]
+    centres = (label_sizes(hollows, clear > max(_RADIUS_MM, _radius_mm(chest.trachea))) > 0)[hollows]
     if not centres.any():
         return np.zeros(len(mask), bool)
     radii = clear[centres] + _WALL_MM

@@ -6,14 +6,14 @@ from skimage.segmentation import watershed
 from repair.imaging.chest import Chest
 from repair.imaging.voxels import ALL_NEIGHBOURS, FACES, Voxels, best_of_each, components
 
-TALL_MM = 30  # a diverticulum of the trachea is shorter
+_TALL_MM = 30  # a diverticulum of the trachea is shorter
 _THINNEST_MM, _WIDEST_MM = 2, 3.5  # a gullet's radius where it is recognised, and somewhere
 _MAIN_BRONCHUS_MM = 4  # its radius is more
 _WAIST = 0.7  # of the lesser radius: two lumens that meet more broadly are one
 _WALLS_MM, _ASIDE_MM = 12, 20  # between the two lumens, and from their walls to the midline
 _BELOW_MM = 40  # the carina; lower down, a widened bronchus can lie behind another
 _ALONG_MM = 4  # of height, over which the one lies behind the other
-_FISTULA_MM = 20
+_FISTULA_MM = 20  # the tallest that the trachea is carried past
 _AHEAD = 0.4  # the cosine of the angle from straight forwards
 _TWIG_MM, _FEW_TWIGS = 15, 0.02  # so far out from its wall, a gullet has under this share of its volume
 _TRACHEA = 0.6  # of a body in the coarse trachea, which takes in a gullet behind a thin wall
@@ -30,8 +30,8 @@ def find_gullet(mask: Voxels, chest: Chest) -> np.ndarray:
     bodies = mask.subset(flooded).pieces()
     for body in np.unique(bodies):
         own = flooded[bodies == body]
-        is_trachea = chest.trachea.at(mask.points[own]).mean() > _TRACHEA
-        gullet[own] = not is_trachea and _is_bare_column(mask.subset(own), depths[own])
+        if chest.trachea.at(mask.points[own]).mean() < _TRACHEA:
+            gullet[own] = _bare_column(mask.subset(own), depths[own])
     return gullet
 
 
@@ -81,8 +81,9 @@ def _basin(mask: Voxels, depths: np.ndarray, own: np.ndarray, others: np.ndarray
     return np.flatnonzero(watershed(relief, seeds, mask=relief < 0)[*places.T] == 1)
 
 
-def _is_bare_column(body: Voxels, depths: np.ndarray) -> bool:
+def _bare_column(body: Voxels, depths: np.ndarray) -> np.ndarray:
+    """If the body is a column with next to no twigs, all but those, which a link may join to the tree again."""
     slices = np.unique(body.indices[:, 0], return_inverse=True)[1]
     axis = best_of_each(slices, -depths)[slices]
     twigs = np.linalg.norm(body.points - body.points[axis], axis=1) > depths[axis] + _TWIG_MM
-    return bool(np.ptp(body.points[:, 2]) >= TALL_MM and depths.max() > _WIDEST_MM and twigs.mean() < _FEW_TWIGS)
+    return ~twigs & (twigs.mean() < _FEW_TWIGS and np.ptp(body.points[:, 2]) >= _TALL_MM and depths.max() > _WIDEST_MM)
