@@ -2,6 +2,7 @@ import resource
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from repair.gaps.assembly import apply_links
 from repair.gaps.pieces import Pieces
 from repair.imaging.chest import find_chest
 from repair.imaging.files import write_volume
+from repair.imaging.voxels import Voxels
 from repair.phantom import Tube, make_phantom, paint
 
 
@@ -79,6 +81,18 @@ def files(phantom, cut, tmp_path_factory):
     write_volume(cut((2, 0.3, 0.8)), folder / "mask.nii.gz")
     assert main(["run", str(folder / "ct.nii"), "--mask", str(folder / "mask.nii.gz"), "-o", str(folder / "case")]) == 0
     return folder
+
+
+@pytest.fixture
+def network_marks(monkeypatch):
+    """Have the network give this mask. The list that is returned collects the scans that it is shown."""
+
+    def marks(mask):
+        shown, prediction = [], SimpleNamespace(mask=mask, likely=lambda _: Voxels.of(mask))
+        monkeypatch.setattr("repair.segment.runner.segment", lambda ct, *_: shown.append(ct) or prediction)
+        return shown
+
+    return marks
 
 
 @pytest.fixture

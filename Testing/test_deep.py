@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -11,7 +9,6 @@ from repair.cli import main
 from repair.cohort.job import run_cohort
 from repair.imaging.files import write_volume
 from repair.imaging.volume import LPS
-from repair.imaging.voxels import Voxels
 from repair.segment import sharpening
 from repair.segment.sharpening import MOST_AMOUNT, sharpened
 
@@ -67,9 +64,8 @@ def test_the_files_axes_change_nothing_in_the_region(phantom, chest):
     assert np.abs(first - second)[inside].max() <= 1 and np.abs(first - phantom.ct.array)[inside].max() > 200
 
 
-def test_a_scan_that_is_too_grainy_reaches_the_network_as_it_is_and_is_told(phantom, files, tmp_path, monkeypatch):
-    shown, prediction = [], SimpleNamespace(mask=phantom.lumen, likely=lambda _: Voxels.of(phantom.lumen))
-    monkeypatch.setattr("repair.segment.runner.segment", lambda ct, *_: shown.append(ct) or prediction)
+def test_a_scan_that_is_too_grainy_is_shown_as_it_is_and_is_told(phantom, files, tmp_path, network_marks, monkeypatch):
+    shown = network_marks(phantom.lumen)
     monkeypatch.setattr(sharpening, "MOST_GRAIN_HU", 1)
     case = pipeline.run(files / "ct.nii", tmp_path / "case", settings=pipeline.Settings(deep=True))
     assert "too grainy" in " ".join(case.warnings)

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -52,14 +50,13 @@ def test_no_airway_is_lost_and_a_second_cut_changes_nothing(seed):
     assert len(cut_at_plugs(ct, cut)) == len(cut)
 
 
-def test_a_plug_that_the_network_runs_through_is_still_listed(phantom, files, tmp_path, monkeypatch):
+def test_a_plug_that_the_network_runs_through_is_still_listed(phantom, files, tmp_path, network_marks):
     through = phantom.lumen.with_array(phantom.lumen.array.copy())
     paint(through, phantom.plug, True)
     whole = Voxels.of(through)
     assert whole.pieces().max() == 0
     marked = whole.subset((phantom.ct.at(whole.points) < -300) | (whole.depths() > 1.5))
-    prediction = SimpleNamespace(mask=marked.to_mask(), likely=lambda _: marked)
-    monkeypatch.setattr("repair.segment.runner.segment", lambda *_: prediction)
+    network_marks(marked.to_mask())
     assert marked.largest_piece().to_mask().at(np.array([phantom.plug.start, phantom.plug.end])).all()
     case = pipeline.run(files / "ct.nii", tmp_path / "case")
     assert [link.label for link in case.links if link.first_choice].count("obstruction") == 1

@@ -1,6 +1,5 @@
 import re
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from repair.gaps import proposal
 from repair.gaps.leaks import without_leaks
 from repair.gaps.pieces import Pieces
 from repair.imaging.chest import find_chest
+from repair.imaging.files import write_volume
 from repair.imaging.voxels import Voxels
 from repair.phantom import Tube, paint
 
@@ -122,12 +122,11 @@ def test_main_bronchi_that_are_as_wide_as_a_cavity_stay(phantom):
     assert len(kept) == mask.array.sum() and not warnings
 
 
-def test_a_run_leaves_out_the_gullet_and_says_where_it_opens(phantom, files, tmp_path, monkeypatch):
+def test_a_run_leaves_out_the_gullet_and_says_where_it_opens(phantom, tmp_path, network_marks):
     mask = painted(phantom.lumen, gullet(), FISTULA)
-    prediction = SimpleNamespace(mask=mask, likely=lambda _: Voxels.of(phantom.lumen))
-    monkeypatch.setattr("repair.segment.runner.segment", lambda *_: prediction)
-    monkeypatch.setattr("repair.gaps.threads.cut_at_plugs", lambda ct, mask: mask)  # this CT has no air there
-    case = pipeline.run(files / "ct.nii", tmp_path / "case")
+    network_marks(mask)
+    write_volume(phantom.ct.with_array(np.where(mask.array, -1000, phantom.ct.array)), tmp_path / "ct.nii")
+    case = pipeline.run(tmp_path / "ct.nii", tmp_path / "case")
     assert not case.airways.at(FISTULA.end) and case.airways.at(FISTULA.start)
     (warning,) = case.warnings
     assert "fistula" in warning and np.allclose(place_in(warning), [0, -5, 40], atol=3)
