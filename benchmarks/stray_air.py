@@ -73,7 +73,7 @@ class Patient:
     def cavity(self, radius: float) -> Volume:
         """With a wall of 3 mm, and drained by a bronchus of the right upper lobe."""
         voxels = Voxels.of(self._ct.with_array(self._lumen))
-        bronchi, outwards = voxels.points[voxels.depths() > 2] - self._carina, np.array([0.9, 0, 0.4])
+        bronchi, outwards = voxels.points[voxels.depths() > 1.4] - self._carina, np.array([0.9, 0, 0.4])
         bronchi = bronchi[(bronchi[:, 0] > 30) & (bronchi[:, 2] > -25)]
         start = self._carina + bronchi[np.argmax(bronchi @ outwards)]
         centre = start + (radius + 4) * outwards
