@@ -85,12 +85,11 @@ def files(phantom, cut, tmp_path_factory):
 
 @pytest.fixture
 def network_marks(monkeypatch):
-    """Have the network give this mask. The list that is returned collects the scans that it is shown."""
+    """Have the network give this mask."""
 
     def marks(mask):
-        shown, prediction = [], SimpleNamespace(mask=mask, likely=lambda _: Voxels.of(mask))
-        monkeypatch.setattr("repair.segment.runner.segment", lambda ct, *_: shown.append(ct) or prediction)
-        return shown
+        prediction = SimpleNamespace(mask=mask, likely=lambda _: Voxels.of(mask))
+        monkeypatch.setattr("repair.segment.runner.segment", lambda *_: prediction)
 
     return marks
 

@@ -64,9 +64,8 @@ def test_the_files_axes_change_nothing_in_the_region(phantom, chest):
     assert np.abs(first - second)[inside].max() <= 1 and np.abs(first - phantom.ct.array)[inside].max() > 200
 
 
-def test_a_scan_that_is_too_grainy_is_shown_as_it_is_and_is_told(phantom, files, tmp_path, network_marks, monkeypatch):
-    shown = network_marks(phantom.lumen)
+def test_a_scan_that_is_too_grainy_gets_the_usual_tree_and_is_told(smooth, tmp_path, monkeypatch):
     monkeypatch.setattr(sharpening, "MOST_GRAIN_HU", 1)
-    case = pipeline.run(files / "ct.nii", tmp_path / "case", settings=pipeline.Settings(deep=True))
+    case = pipeline.run(smooth / "ct.nii", tmp_path / "case", settings=pipeline.Settings(deep=True))
     assert "too grainy" in " ".join(case.warnings)
-    assert np.array_equal(shown[0].array, phantom.ct.array)
+    assert np.array_equal(case.airways.array, read_case(smooth / "usual").airways.array)

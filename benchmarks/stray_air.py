@@ -16,6 +16,7 @@ from repair.imaging.files import AIR_HU
 from repair.imaging.volume import Volume, voxel_indices
 from repair.imaging.voxels import Voxels
 from repair.phantom import Tube, paint
+from repair.review.findings import is_finding
 
 WALL_MM, WALL_HU = 1.5, 30  # the tissue that is left around the lumen and the lungs
 
@@ -29,7 +30,9 @@ class Patient:
         self._trachea = self._chest.trachea.to_ras(voxel_indices(self._chest.trachea.array))
         self._carina, self._airway = self._chest.fork.mean(axis=0), self._grown(lumen.array, WALL_MM)
         voxels = Voxels.of(lumen)
-        self._wide = self._airway & self._grown(voxels.subset(voxels.depths() > 2.5).to_mask().array, 4)
+        depths = voxels.depths()
+        self._wide = self._airway & self._grown(voxels.subset(depths > 2.5).to_mask().array, 4)
+        self._bronchi = voxels.points[depths > 1.4]
         self._lung = self._grown(self._chest.lungs.resampled_like(ct).array, 2) & (self._smooth < AERATED_HU)
         first = ct.to_ras(np.zeros(3)) - self._carina
         lines = [first[axis] + ct.affine[axis, axis] * np.arange(ct.shape[2 - axis]) for axis in (2, 1, 0)]
@@ -72,8 +75,7 @@ class Patient:
 
     def cavity(self, radius: float) -> Volume:
         """With a wall of 3 mm, and drained by a bronchus of the right upper lobe."""
-        voxels = Voxels.of(self._ct.with_array(self._lumen))
-        bronchi, outwards = voxels.points[voxels.depths() > 1.4] - self._carina, np.array([0.9, 0, 0.4])
+        bronchi, outwards = self._bronchi - self._carina, np.array([0.9, 0, 0.4])
         bronchi = bronchi[(bronchi[:, 0] > 30) & (bronchi[:, 2] > -25)]
         start = self._carina + bronchi[np.argmax(bronchi @ outwards)]
         centre = start + (radius + 4) * outwards
@@ -132,9 +134,7 @@ CONDITIONS: dict[str, Callable[[Patient], Volume]] = {
 
 def _verdict(clean: Case, lumen: Volume, case: Case) -> str:
     """With how many more obstructions are listed than in the scan as it was."""
-    now, before = (
-        sum(link.first_choice and link.label == "obstruction" for link in run.links) for run in (case, clean)
-    )
+    now, before = (sum(map(is_finding, run.links)) for run in (case, clean))
     return f"{verdict(clean, lumen, case)}, {now - before:+}"
 
 

@@ -89,12 +89,11 @@ def real_ct(application):
     return ct
 
 
-@pytest.mark.parametrize("grid", ["as loaded", "flipped and oblique"])
+@pytest.mark.parametrize("grid", ["as loaded", "flipped", "oblique"])
 def test_a_real_scan_from_apply_to_export(user, real_ct, grid, tmp_path):
-    turned = grid != "as loaded"
-    ct = real_ct.oriented(np.diag([1.0, 1, -1])) if turned else real_ct
+    ct = real_ct.oriented(np.diag([1.0, 1, -1])) if grid == "flipped" else real_ct
     mask = load_mask(DICOM_SCAN, "raw").oriented(ct.affine).array  # the network would take minutes more
-    if turned:
+    if grid == "oblique":
         ct = Volume(ct.array, ct.affine.copy())
         ct.affine[:3] = Rotation.from_euler("xyz", [8, -5, 12], degrees=True).as_matrix() @ ct.affine[:3]
     volume = slicer.util.addVolumeFromArray(ct.array, ct.affine, DICOM_SCAN)
@@ -136,12 +135,11 @@ def test_a_real_scan_from_apply_to_export(user, real_ct, grid, tmp_path):
     assert exported.airways.same_grid(ct)
     assert np.array_equal(exported.airways.array, before)
     # Slicer reverses the slices of a left-handed volume as it loads it.
-    assert np.array_equal(shown(panel.case), before[:: -1 if turned else 1])
+    assert np.array_equal(shown(panel.case), before[:: -1 if grid == "flipped" else 1])
 
     assert not np.array_equal(read_case(untouched).airways.array, before)
     shutil.copy(tmp_path / "exported" / "links.json", untouched)
-    again = pipeline.analyze(untouched, options=pipeline.AnalysisOptions(cavity="none"))
-    assert np.array_equal(again.airways.array, before)
+    assert np.array_equal(pipeline.analyze(untouched).airways.array, before)
 
 
 def test_many_confident_links_are_accepted_and_undone_in_one_step(user, phantom, cut, files, tmp_path):
