@@ -95,6 +95,18 @@ def test_a_tumour_at_the_carina_gives_no_lung_the_others_name(towards):
     assert names == expected and (labelling.carina, labelling.warnings) == (plain.carina, plain.warnings)
 
 
+@pytest.mark.parametrize("above_mm", [-2, 2, 6, 10])
+def test_a_scan_that_ends_at_the_carina_keeps_both_lungs(phantom, above_mm):
+    whole = Voxels.of(phantom.lumen).largest_piece()
+    cut = whole.subset(whole.points[:, 2] < above_mm).largest_piece()
+    tree, owners = trace_tree(cut)
+    labelling = label_tree(tree)
+    assert np.linalg.norm(tree.points[owners] - cut.points, axis=1).max() < 15
+    sides = np.array([label[0].replace("B", "R") for label in labelling.labels])[tree.branch_of]
+    assert set(sides[tree.points[:, 0] > 15]) == {"R"} and set(sides[tree.points[:, 0] < -15]) == {"L"}
+    assert not labelling.warnings
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_the_sparse_distance_transform_is_scipys(seed):
     mask = Volume(
