@@ -178,6 +178,7 @@ set(LIBRARY_SCRIPTS
   repair/tree/labels.py
   repair/tree/lung_labels.py
   repair/tree/measures.py
+  repair/tree/partings.py
   repair/tree/priors.py
   repair/tree/skeleton.py
   repair/tree/walls.py

@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from repair.imaging.curves import unit
 from repair.tree.airway_tree import AirwayTree
+from repair.tree.partings import best_part, least_partings
 from repair.tree.priors import MEMBERS, SETS, SUBSUPERIOR, UNDIVIDED, Lung, bits
 
 _HEADING_REACH_MM = 45
@@ -22,11 +23,6 @@ _SHIFTS_MM = (0, 0, 0), (-6, 3, 18), (-8, 0, -14)
 _CALIBRE, _MURRAY = 0.8, 1 / 3  # a bronchus's radius, over the main one's, follows from its share of the lung
 _USUAL_MISFIT = 1.7  # taken off, so that a segment that fits as well as most costs little
 _SEARCH_MM = 135  # along the airway from the carina, beyond which no segment starts
-
-# Every way to part a set in two, grouped by the set.
-_WHOLE, _PART = np.nonzero(SETS[None] & ~SETS[:, None] == 0)
-_FIRSTS = np.searchsorted(_WHOLE, SETS)
-_SPLITS = (_PART != 0) & (_PART != _WHOLE)
 
 
 @dataclass(frozen=True)
@@ -193,16 +189,8 @@ class LungSearch:
         """The costs of the first child, of the first two, and so on; only the last fork pays for the trunk."""
         joined = tables[:1] or [np.full(len(SETS), np.inf)]
         for count, table in enumerate(tables[1:], 2):
-            joined.append(
-                np.minimum.reduceat(self._partings(joined[-1], table, firmness * (count == len(tables))), _FIRSTS)
-            )
+            joined.append(least_partings(joined[-1], table, firmness * (count == len(tables)) * self._lung.trunk_costs))
         return joined
-
-    def _partings(
-        self, first: np.ndarray, second: np.ndarray, firmness: float, where: slice = slice(None)
-    ) -> np.ndarray:
-        whole, part = _WHOLE[where], _PART[where]
-        return first[whole ^ part] + second[part] + firmness * _SPLITS[where] * self._lung.trunk_costs[whole]
 
     def _lung_costs(self, tables: Mapping[int, np.ndarray]) -> np.ndarray:
         return self._joined([tables[top] for top in self._tops], 1)[-1] + self._absence_costs
@@ -212,11 +200,8 @@ class LungSearch:
         for place in reversed(range(len(branches))):
             branch, own = branches[place], segments
             if place:
-                where = slice(*np.searchsorted(_WHOLE, [segments, segments + 1]))
-                costs = self._partings(
-                    joined[place - 1], self._tables[branch], firmness * (place == len(branches) - 1), where
-                )
-                own = int(_PART[where][costs.argmin()])
+                toll = firmness * (place == len(branches) - 1) * self._lung.trunk_costs[segments]
+                own = best_part(joined[place - 1], self._tables[branch], toll, segments)
             segments ^= own
             choice.held[branch] = own
             if not own or self._tables[branch][own] in self._end_costs[self._row[branch], self._sets == own]:
