@@ -172,6 +172,7 @@ set(LIBRARY_SCRIPTS
   repair/tree/__init__.py
   repair/tree/airway_tree.py
   repair/tree/anatomy.py
+  repair/tree/carina.py
   repair/tree/centerlines.py
   repair/tree/corrections.py
   repair/tree/ct_measures.py
@@ -179,6 +180,7 @@ set(LIBRARY_SCRIPTS
   repair/tree/lung_labels.py
   repair/tree/measures.py
   repair/tree/partings.py
+  repair/tree/pose.py
   repair/tree/priors.py
   repair/tree/skeleton.py
   repair/tree/walls.py

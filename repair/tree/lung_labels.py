@@ -20,6 +20,7 @@ _HEADING_SPREAD = np.radians(17)
 _START_SPREAD_MM = 9.0
 # Where a lung may lie: as usual, drawn up by a shrunken upper lobe, or drawn down and in by a shrunken lower one.
 _SHIFTS_MM = (0, 0, 0), (-6, 3, 18), (-8, 0, -14)
+_UNUSUAL = 2  # the cost of any lie but the first
 _CALIBRE, _MURRAY = 0.8, 1 / 3  # a bronchus's radius, over the main one's, follows from its share of the lung
 _USUAL_MISFIT = 1.7  # taken off, so that a segment that fits as well as most costs little
 _SEARCH_MM = 135  # along the airway from the carina, beyond which no segment starts
@@ -35,10 +36,19 @@ class Choice:
 
 
 class LungSearch:
-    """`tops` are the lung's branches off the trachea. `required` maps a branch to the set that it must lie within."""
+    """`tops` are the lung's branches off the trachea. `required` maps a branch to the set that it must lie within.
+
+    The lung is tried as it lies, and in each of `poses`.
+    """
 
     def __init__(
-        self, tree: AirwayTree, lung: Lung, tops: list[int], carina: np.ndarray, required: Mapping[int, int]
+        self,
+        tree: AirwayTree,
+        lung: Lung,
+        tops: list[int],
+        carina: np.ndarray,
+        poses: list[np.ndarray],
+        required: Mapping[int, int],
     ) -> None:
         self._tree, self._lung, self._tops, self._required = tree, lung, tops, required
         self._sets = np.array([*(1 << np.arange(10)), *map(bits, UNDIVIDED[lung.side])])
@@ -50,8 +60,8 @@ class LungSearch:
                 along |= dict.fromkeys(tree.children[branch], reach)
                 self._branches += tree.children[branch]
         self._row = {branch: row for row, branch in enumerate(self._branches)}
-        self._starts = (tree.points[tree.parents[tree.starts[self._branches]]] - carina) * lung.mirror
-        self._headings = np.array([self._heading(branch) for branch in self._branches]) * lung.mirror
+        self._origins = tree.points[tree.parents[tree.starts[self._branches]]] - carina
+        self._ways = np.array([self._heading(branch) for branch in self._branches])
         self._shares = tree.subtree_sizes[self._branches] / tree.subtree_sizes[tops].sum()
         self._calibres = np.array([np.median(tree.radii[tree.points_from(branch)][:8]) for branch in self._branches])
         self._calibres /= np.percentile(tree.radii[tree.points_from(tops[0])][:50], 60)
@@ -62,10 +72,14 @@ class LungSearch:
         self._absence_costs = absence - 0.6 * (1 - self._depth) * lung.absence_costs[SETS[::-1] & ~bits("7")]
 
         trials = []
-        for shift in _SHIFTS_MM:
+        for pose, shift in [*((np.eye(3), shift) for shift in _SHIFTS_MM), *((pose, _SHIFTS_MM[0]) for pose in poses)]:
+            self._take(pose)
             self._fit(np.tile(shift, (10, 1)), np.eye(3))
-            trials.append((self.best(), 2 * any(shift)))
-        self._fit(*self._alignment(min(trials, key=lambda trial: trial[0].cost + trial[1])[0]))
+            choice = self.best()
+            trials.append((choice.cost + _UNUSUAL * bool(trials), choice, pose))
+        _, choice, pose = min(trials, key=lambda trial: trial[0])
+        self._take(pose)
+        self._fit(*self._alignment(choice))
         self._fit(*self._alignment(self.best()))
 
     def best(self) -> Choice:
@@ -92,6 +106,10 @@ class LungSearch:
         offsets = tree.points[own] - tree.points[tree.parents[own.start]]
         distances = np.linalg.norm(offsets, axis=1)
         return unit((tree.radii[own] * np.exp(-((distances / _HEADING_REACH_MM) ** 2))) @ offsets)
+
+    def _take(self, pose: np.ndarray) -> None:
+        self._starts = self._origins @ pose * self._lung.mirror
+        self._headings = unit(self._ways @ pose) * self._lung.mirror
 
     def _fit(self, shifts: np.ndarray, turn: np.ndarray) -> None:
         usual, members = self._lung.segments, MEMBERS[self._sets]

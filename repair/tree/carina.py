@@ -1,0 +1,112 @@
+"""Where a tree parts into its lungs, and which of them is the right one."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from repair.imaging.curves import unit
+from repair.tree.airway_tree import AirwayTree
+from repair.tree.anatomy import SIDES
+
+_MAIN_BRONCHUS_MM = {"R": 24, "L": 50}
+_LONGER = 1.6  # without its upper lobe, the right main bronchus is about as long as the left
+_LEFT_MAIN_MM = 35  # an adult's left main bronchus runs further undivided, and no other does
+_TRACHEA_POINTS = 90
+
+
+def find_carina(tree: AirwayTree, warnings: list[str]) -> tuple[int, dict[str, list[int]], float]:
+    """The carina's point; each lung's branches off the trachea, the main bronchus first; and how sure that is."""
+    weights = tree.steps_mm * tree.radii**2
+    volumes = tree.subtree_sums(weights)
+    centres = tree.subtree_sums(weights[:, None] * tree.points) / np.maximum(volumes, 1e-9)[:, None]
+    trunk = [0]
+    while tree.children[trunk[-1]]:
+        trunk.append(max(tree.children[trunk[-1]], key=volumes.__getitem__))
+    spine = np.concatenate([np.arange(tree.starts[branch], tree.stops[branch]) for branch in trunk])
+    widest = np.percentile(tree.radii[spine[:80]], 80)
+    splits = [branch for branch, onwards in pairwise(trunk) if not _only_a_pouch(tree, branch, onwards, spine, widest)]
+
+    forks = []
+    for branch in splits:
+        fork = int(tree.stops[branch] - 1)
+        before = spine[spine <= fork]
+        arriving = unit((tree.points[fork] - tree.points[before[-30:][0]]) * [1, 0, 1])
+        children = np.array(tree.children[branch])
+        ways = unit(centres[children] - tree.points[fork])
+        # In a chest that leans, one main bronchus can run straight down. The two still straddle the trachea's line.
+        down = unit((tree.points[fork] - tree.points[before[-_TRACHEA_POINTS:][0]]) * [1, 0, 1])
+        across = ways @ [-down[2], 0, down[0]]
+        straddling = min(across.max(), -across.min()) > 0.2
+        straddling &= main_length(tree, children[across.argmin()]) > _LEFT_MAIN_MM
+        sideways = across if straddling else ways[:, 0]
+        right, left = (children[np.where(sign * sideways > 0.15, volumes[children], 0).argmax()] for sign in (1, -1))
+        # A bronchus is as wide as its widest stretch, which a tumour at its origin leaves as it was.
+        calibre = min(np.median(np.sort(tree.radii[tree.points_from(child)])[-12:]) for child in (right, left))
+        apart = sideways.max() > 0.15 and sideways.min() < -0.15
+        # After a large side branch, only two wide bronchi make a carina: a lobe's own forks also go left and right.
+        passed = sum(
+            volumes[child]
+            for above in trunk[: trunk.index(branch)]
+            for child in tree.children[above]
+            if child not in trunk
+        )
+        wide = calibre > (0.22 if passed < 0.03 * volumes[0] else 0.45) * widest
+        if apart and wide and arriving[2] <= 0 and (straddling or abs(arriving[0]) < 0.65):
+            merit = min(volumes[right], volumes[left]) * max(tree.radii[fork], calibre) ** 4
+            forks.append((merit, branch, int(right), int(left)))
+    if forks:
+        _, last, right, left = max(forks)
+        tops, carina = {"R": [right], "L": [left]}, int(tree.stops[last] - 1)
+        for branch in trunk[: trunk.index(last) + 1]:
+            for child in set(tree.children[branch]) - {right, left, *trunk}:  # such as a tracheal bronchus
+                tops["R" if centres[child, 0] > tree.points[tree.stops[branch] - 1, 0] else "L"].append(child)
+        return carina, tops, 1.0
+
+    if not splits:
+        warnings.append("The airway never divides, so nothing but the trachea is labelled.")
+        return int(spine[-1]), {"R": [], "L": []}, 0.5
+    return _lone_lung(tree, splits[0], spine, warnings)
+
+
+def _lone_lung(
+    tree: AirwayTree, split: int, spine: np.ndarray, warnings: list[str]
+) -> tuple[int, dict[str, list[int]], float]:
+    """As `find_carina`, for one lung whose lobes begin at the end of the branch `split`.
+
+    A lung spreads outwards from its hilum. Where it lies from the trachea says less, since a chest can lean.
+    """
+    above = spine[spine < tree.stops[split]]
+    lung = tree.points[tree.stops[split] : tree.points_from(split).stop]
+    side = "R" if unit(lung - tree.points[above[-6:][0]])[:, 0].mean() > 0 else "L"
+    warnings.append(
+        f"No carina was found. "
+        f"The tree is labelled as a {SIDES[side]} lung alone, and its main bronchus counts as trachea."
+    )
+    carina = int(above[max(len(above) - 1 - _MAIN_BRONCHUS_MM[side], 0)])
+    return carina, {"R": [], "L": [], side: tree.children[split]}, 0.7
+
+
+def _only_a_pouch(tree: AirwayTree, branch: int, onwards: int, spine: np.ndarray, trachea_mm: float) -> bool:
+    """Whether just a stub leaves at the end of `branch`, as at the larynx. Past a bronchus's stump, the way narrows."""
+    stubs = [child for child in tree.children[branch] if child != onwards]
+    below = tree.radii[spine[spine >= tree.stops[branch]][:45]]
+    short = all(not tree.children[stub] and tree.branch_lengths_mm[stub] < 2.5 * trachea_mm for stub in stubs)
+    return short and bool(np.median(below) > 0.9 * trachea_mm)
+
+
+def seems_mirrored(tree: AirwayTree, tops: dict[str, list[int]]) -> bool:
+    """By lengths alone, since the lobes of a mirrored tree are often not found. A stump's length says nothing."""
+    if not all(own and tree.children[own[0]] for own in tops.values()):
+        return False
+    return main_length(tree, tops["R"][0]) > max(_LONGER * main_length(tree, tops["L"][0]), _LEFT_MAIN_MM)
+
+
+def main_length(tree: AirwayTree, top: int) -> float:
+    """To the first side branch of a lobe's size."""
+    branch, length = top, 0.0
+    while True:
+        length += tree.branch_lengths_mm[branch]
+        children = sorted(tree.children[branch], key=tree.subtree_sizes.__getitem__)
+        if len(children) < 2 or tree.subtree_sizes[children[-2]] > 0.04 * tree.subtree_sizes[top]:
+            return length
+        branch = children[-1]
