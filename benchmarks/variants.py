@@ -65,6 +65,22 @@ def tight(ct: Volume) -> Volume:
     return ct.crop((slice(0, len(ct.array)), *map(slice, low[1:].astype(int), high[1:].astype(int))))
 
 
+def thick_slices(ct: Volume, millimetres: float) -> Volume:
+    """Each is the mean of the slices that it covers."""
+    factor, old = millimetres / ct.spacing[0], np.arange(len(ct.array))
+    edges = factor * np.arange(int(len(old) / factor))[:, None]
+    shares = (np.minimum(edges + factor, old + 1) - np.maximum(edges, old)).clip(0) / factor
+    hu = np.tensordot(shares.astype(np.float32), ct.array, 1)
+    return ct.rescaled(np.rint(hu).astype(np.int16), np.array([factor, 1, 1]))
+
+
+def heart_only(ct: Volume) -> Volume:
+    """From 130 mm below the carina to 22 mm above it, which is about the least that is accepted."""
+    carina = find_chest(ct).fork.mean(axis=0)
+    low, high = ct.nearest_index(carina + np.outer([-130, 22], [0, 0, 1]))[:, 0]
+    return ct.crop((slice(low, high), *map(slice, (0, 0), ct.shape[1:])))
+
+
 def right_lung_only(ct: Volume) -> Volume:
     chest = find_chest(ct)
     left = int(ct.to_index(chest.trachea.to_ras(voxel_indices(chest.trachea.array)))[:, 2].mean() + 20 / ct.spacing[2])
