@@ -8,8 +8,9 @@ from benchmarks.accuracy import recovered_share
 from benchmarks.depth import largest_piece, measure
 from benchmarks.links import judge, planted
 from benchmarks.real_gaps import confusion
-from benchmarks.variants import right_lung_only
+from benchmarks.variants import right_lung_only, thick_slices
 from repair import pipeline
+from repair.analysis.job import AnalysisOptions
 from repair.cli import main
 from repair.errors import InputError
 from repair.evaluation import evaluate
@@ -17,8 +18,10 @@ from repair.gaps.classifier import load_classifier
 from repair.gaps.link import LABELS
 from repair.gaps.pieces import Pieces
 from repair.imaging.chest import find_chest
+from repair.imaging.files import write_volume
 from repair.imaging.volume import LPS
 from repair.imaging.voxels import Voxels
+from repair.tree.anatomy import LOBES
 from training.data import DATA, DICOM_SCAN, SET_ASIDE_SCANS, load_mask, load_scan, mask_path, scan_path
 
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the public scans are not in ../shared/data")
@@ -38,6 +41,12 @@ def test_a_real_scan_gives_one_tree_that_holds_the_consensus_and_goes_deeper_wit
     tree = Voxels.of(case.airways)
     beside = tree.subset(KDTree(Voxels.of(consensus).points).query(tree.points)[0] < 3)
     assert depth.dice >= 0.89 and evaluate(beside.to_mask(), consensus).dice >= 0.92
+
+
+def test_slices_of_5_mm_lose_no_lobe(tmp_path):
+    write_volume(thick_slices(load_scan("COVID-19-NY-SBU-A042359"), 5), tmp_path / "ct.nii")
+    case = pipeline.run(tmp_path / "ct.nii", tmp_path / "case", options=AnalysisOptions(cavity="none"))
+    assert set(LOBES).isdisjoint(case.analysis.labelling.missing)
 
 
 def test_the_deep_setting_doubles_the_peer_on_a_smooth_kernel_without_a_leak(tmp_path):

@@ -179,6 +179,24 @@ def test_variants_are_labelled_and_what_is_absent_is_not_invented(variant):
     assert "swap" not in "".join(labelling.warnings)
 
 
+@pytest.mark.parametrize(
+    ("degrees", "size"),
+    [([0, 28, 0], 1), ([0, -28, 0], 1), ([0, 0, 35], 1), ([-30, 0, 0], 1), ([20, 0, -20], 1.2), ([0, 15, 15], 0.7)],
+)
+def test_a_tree_that_leans_or_is_turned_keeps_its_labels(degrees, size):
+    tree, tips = textbook_tree()
+    points = Rotation.from_rotvec(degrees, degrees=True).apply(size * tree.points)
+    labelling, labels = found(AirwayTree(points, tree.parents, size * tree.radii), tips)
+    assert labels == {name: name for name in tips} and not labelling.warnings
+
+
+@pytest.mark.parametrize(("side", "degrees"), [("R", 22), ("R", -22), ("L", 25), ("L", -25)])
+def test_a_lone_lung_that_leans_keeps_its_side(side, degrees):
+    tree, tips = textbook_tree({side: USUAL[side]})
+    points = Rotation.from_euler("y", degrees, degrees=True).apply(tree.points)
+    assert {label[0] for label in found(AirwayTree(points, tree.parents, tree.radii), tips)[1].values()} == {side}
+
+
 def test_a_correction_holds_and_the_other_labels_give_way():
     tree, tips = textbook_tree()
     labelling, labels = found(

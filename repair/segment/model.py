@@ -19,6 +19,7 @@ from repair.imaging.volume import LPS, RAS
 from repair.segment.checkpoint import find_checkpoint, read_checkpoint
 
 SCOUT = "repair_scout"  # its key in a checkpoint
+_BUILT_IN_SLICE_MM = 2.5  # the thickest among the scans that it learned from
 _FOLDS = "fold_[0-9]*", "fold_all"
 # nnU-Net imports and calls whatever the plans name, so a plans file could run code. Only these may be named.
 _ALLOWED_CLASSES = {
@@ -59,7 +60,8 @@ class Lumen:
 class Model:
     """`directions` are those of the i, j and k axes of the array that the networks expect.
 
-    Only the built-in network's recipe makes a `scout`; see `ScoutedDecoder`.
+    Only the built-in network's recipe makes a `scout`; see `ScoutedDecoder`. Only of that network is it known what
+    slices it can read: thicker ones are shown to it as if they were `thickest_slice_mm`.
     """
 
     sha256: str
@@ -70,6 +72,7 @@ class Model:
     lumen: Lumen
     mirror_axes: tuple[int, ...]
     scout: torch.Tensor | None
+    thickest_slice_mm: float
 
     @property
     def window_independent(self) -> bool:
@@ -126,6 +129,7 @@ def _load(folder: Path, lumen_label: str | None) -> Model:
         _lumen(labels, lumen_label),
         tuple(checkpoints[0].get("inference_allowed_mirroring_axes") or ()),
         checkpoints[0].get(SCOUT) if len(checkpoints) == 1 else None,
+        _BUILT_IN_SLICE_MM if SCOUT in checkpoints[0] else np.inf,
     )
 
 

@@ -62,6 +62,7 @@ def segment(
     flat = len(configuration.patch_size) == 2
     patch = [1] * flat + list(configuration.patch_size)
     spacing = np.array([scan.spacing[0]] * flat + list(configuration.spacing))
+    spacing = spacing * np.maximum(scan.spacing / model.thickest_slice_mm, 1)
     grid = Grid.fitted(scan, spacing) if landmark is None else Grid.through(scan, spacing, landmark)
 
     # A GPU tunes its kernels for each new shape, which costs more than trimming saves.
