@@ -107,6 +107,25 @@ def test_a_scan_that_ends_at_the_carina_keeps_both_lungs(phantom, above_mm):
     assert not labelling.warnings
 
 
+def test_a_bulla_that_is_wider_than_the_trachea_is_not_the_root(phantom):
+    mask, centre = phantom.lumen.with_array(phantom.lumen.array.copy()), np.array([60.0, 0, 50])
+    paint(mask, Tube(phantom.tubes[1].end, centre, 2), True)
+    paint(mask, Tube(centre, centre + 0.1, 19), True)
+    tree, _ = trace_tree(Voxels.of(mask).largest_piece())
+    assert np.linalg.norm(tree.points[0] - [0, 10, 91]) < 3  # a radius below the end of the trachea
+
+
+@pytest.mark.parametrize("sides", ["R", "RL"])
+def test_a_pharynx_that_forks_to_both_sides_is_not_the_carina(sides):
+    tree, tips = textbook_tree({side: USUAL[side] for side in sides})
+    above = [[0, 15, 220], [0, 15, 190], [0, 12, 140], [35, 10, 160], [-35, 10, 160]]
+    parents = np.concatenate([[-1, 0, 1, 1, 1, 2], tree.parents[1:] + len(above)])
+    whole = AirwayTree.ordered(np.vstack([above, tree.points]), parents, np.append([16, 16, 4, 9, 9], tree.radii))
+    whole = whole.resampled(1)
+    moved = {name: np.linalg.norm(whole.points - tree.points[tip], axis=1).argmin() for name, tip in tips.items()}
+    assert found(whole, moved)[1] == {name: name for name in tips}
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_the_sparse_distance_transform_is_scipys(seed):
     mask = Volume(

@@ -12,17 +12,20 @@ _MAIN_BRONCHUS_MM = {"R": 24, "L": 50}
 _LONGER = 1.6  # without its upper lobe, the right main bronchus is about as long as the left
 _LEFT_MAIN_MM = 35  # an adult's left main bronchus runs further undivided, and no other does
 _TRACHEA_POINTS = 90
+_ABOVE_TIPS_MM = 120  # from about the height of the carina, to the larynx
 
 
 def find_carina(tree: AirwayTree, warnings: list[str]) -> tuple[int, dict[str, list[int]], float]:
     """The carina's point; each lung's branches off the trachea, the main bronchus first; and how sure that is."""
-    weights = tree.steps_mm * tree.radii**2
+    in_chest = _below_larynx(tree)
+    weights = tree.steps_mm * tree.radii**2 * in_chest
     volumes = tree.subtree_sums(weights)
     centres = tree.subtree_sums(weights[:, None] * tree.points) / np.maximum(volumes, 1e-9)[:, None]
     trunk = [0]
     while tree.children[trunk[-1]]:
         trunk.append(max(tree.children[trunk[-1]], key=volumes.__getitem__))
     spine = np.concatenate([np.arange(tree.starts[branch], tree.stops[branch]) for branch in trunk])
+    spine, trunk = spine[in_chest[spine]], [branch for branch in trunk if in_chest[tree.stops[branch] - 1]]
     widest = np.percentile(tree.radii[spine[:80]], 80)
     splits = [branch for branch, onwards in pairwise(trunk) if not _only_a_pouch(tree, branch, onwards, spine, widest)]
 
@@ -66,6 +69,12 @@ def find_carina(tree: AirwayTree, warnings: list[str]) -> tuple[int, dict[str, l
         warnings.append("The airway never divides, so nothing but the trachea is labelled.")
         return int(spine[-1]), {"R": [], "L": []}, 0.5
     return _lone_lung(tree, splits[0], spine, warnings)
+
+
+def _below_larynx(tree: AirwayTree) -> np.ndarray:
+    """A mask may hold the pharynx, which is wider than the trachea and also forks to left and right."""
+    tips = tree.stops[[not children for children in tree.children]] - 1
+    return tree.points[:, 2] < np.percentile(tree.points[tips, 2], 75) + _ABOVE_TIPS_MM
 
 
 def _lone_lung(

@@ -71,7 +71,7 @@ class LungSearch:
         absence = lung.absence_costs[SETS[::-1]]
         self._absence_costs = absence - 0.6 * (1 - self._depth) * lung.absence_costs[SETS[::-1] & ~bits("7")]
 
-        trials = []
+        trials: list[tuple[float, Choice, np.ndarray]] = []
         for pose, shift in [*((np.eye(3), shift) for shift in _SHIFTS_MM), *((pose, _SHIFTS_MM[0]) for pose in poses)]:
             self._take(pose)
             self._fit(np.tile(shift, (10, 1)), np.eye(3))

@@ -24,6 +24,7 @@ SPUR_MM = 3.5
 MIN_LENGTH_MM = 20
 _REACH = 1.7  # radii from the axis: a lumen is not round, and a corner lies further out than the inscribed ball
 _WIDE_MM = 2.5
+_TRACHEA_MM = 50
 
 
 def trace_tree(voxels: Voxels) -> tuple[AirwayTree, np.ndarray]:
@@ -49,7 +50,7 @@ def _rooted(lines: Centerlines) -> AirwayTree:
     of the cut, so the root is the last point at which the lumen still stands clear, and what lies above is dropped.
     In a scan of the heart, that point can be the carina.
     """
-    wide = np.flatnonzero(lines.radii > 0.5 * lines.radii.max())
+    wide = np.flatnonzero(lines.radii > 0.5 * _trachea_mm(lines))
     high = _hung_from(lines, int(wide[lines.points[wide, 2].argmax()]))
     near = np.linalg.norm(high.points - high.points[0], axis=1) < 4 * high.radii[0]
     trachea = (near | (high.points[:, 2] > high.points[0, 2])) & (high.radii > 0.4 * high.radii[0])
@@ -63,6 +64,13 @@ def _rooted(lines: Centerlines) -> AirwayTree:
     kept[tree.starts[[child for child in tree.children[0] if child != largest and not descends[child]]]] = False
     tree = tree.subset(kept)
     return _with_stem(tree) if tree.children[0] and tree.stops[0] == 1 else tree
+
+
+def _trachea_mm(lines: Centerlines) -> float:
+    """The largest radius, unless that is a bulla's, which is much wider than any stretch as long as a trachea."""
+    order = np.argsort(-lines.radii)
+    stretch = order[lines.steps_mm[order].cumsum() <= _TRACHEA_MM]
+    return float(min(lines.radii.max(), 1.3 * lines.radii[stretch].min(initial=np.inf)))
 
 
 def _with_stem(tree: AirwayTree) -> AirwayTree:
