@@ -297,3 +297,13 @@ def test_the_report_marks_what_thick_slices_make_unreliable(phantom, tmp_path, s
     page = (tmp_path / "case" / "report.html").read_text(encoding="utf-8")
     assert ("Tree length †" in page) == ("† Unreliable" in page) == marked
     assert "Lumen volume †" not in page
+
+
+@pytest.mark.parametrize(("lowest_mm", "warned"), [(-500, False), (-40, True)])
+def test_a_scan_that_shows_only_part_of_the_lungs_says_so(phantom, tmp_path, lowest_mm, warned):
+    first = phantom.ct.nearest_index(np.array([0, 0, lowest_mm]))[0]
+    for name, volume in (("ct.nii", phantom.ct), ("mask.nii", phantom.lumen)):
+        write_volume(volume.crop(np.s_[first:, 0:, 0:]), tmp_path / name)
+    options = pipeline.AnalysisOptions(cavity="none")
+    case = pipeline.run(tmp_path / "ct.nii", tmp_path / "case", tmp_path / "mask.nii", options=options)
+    assert ["run out of the scan" in warning for warning in case.warnings] == [True] * warned

@@ -39,7 +39,9 @@ def worse_copies(name: str, count: int) -> Iterator[tuple[Subject, Chest]]:
     for seed in range(count):
         copy = worse_copy(subject, np.random.default_rng([*name.encode(), 1000 + seed]), grainy=seed % 2 == 0)
         shrinking = copy.region.affine @ np.linalg.inv(subject.region.affine)
-        yield copy, Chest(*(Volume(mask.array, shrinking @ mask.affine) for mask in vars(chest).values()))
+        masks = chest.lungs, chest.trachea, chest.region
+        lungs, trachea, region = (Volume(mask.array, shrinking @ mask.affine) for mask in masks)
+        yield copy, Chest(lungs, trachea, region, chest.cut_cm2)
 
 
 def judged(subject: Subject, chest: Chest, pieces: Pieces) -> list[Verdict]:

@@ -51,6 +51,7 @@ class Settings:
 
 
 DEFAULTS, USUAL_ANALYSIS = Settings(), AnalysisOptions()
+_NOTABLE_CUT_CM2 = 100  # about half of a cross-section of both lungs
 
 
 def run(
@@ -169,7 +170,7 @@ def _run(
                 "what looked like the trachea leads into neither lung: the scan must show the carina, "
                 "and its header must say correctly which way the head lies"
             )
-        return _warnings(ct, missed)
+        return _warnings(ct, chest, missed)
 
     provenance |= {
         "versions": _versions("torch", "nnunetv2"),
@@ -234,10 +235,12 @@ def segment_airways(
     return mask.to_mask(), provenance, warnings + about_leaks
 
 
-def _warnings(ct: Volume, missed_lungs: list[str]) -> list[str]:
+def _warnings(ct: Volume, chest: Chest, missed_lungs: list[str]) -> list[str]:
     warnings = []
     if has_thick_slices(ct):
         warnings.append(f"Slices are {ct.spacing.max():.3g} mm apart, so thin airways will be missing.")
+    if chest.cut_cm2 > _NOTABLE_CUT_CM2:
+        warnings.append("The lungs run out of the scan, so the tree and its measures cover only part of them.")
     warnings += [
         f"The tree does not reach the {side} lung. Look for an obstruction or a missed link in its main bronchus."
         for side in missed_lungs

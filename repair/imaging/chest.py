@@ -25,11 +25,15 @@ _AROUND_CARINA_MM = np.array([12, 35, 55])
 
 @dataclass(frozen=True)
 class Chest:
-    """Boolean masks on one coarse grid. `region` holds the other two and whatever else may hold an airway."""
+    """Boolean masks on one coarse grid. `region` holds the other two and whatever else may hold an airway.
+
+    `cut_cm2` is the area over which the lungs run out of the scan.
+    """
 
     lungs: Volume
     trachea: Volume
     region: Volume
+    cut_cm2: float
 
     @property
     def fork(self) -> np.ndarray:
@@ -67,7 +71,8 @@ class Chest:
 def find_chest(ct: Volume) -> Chest:
     """Raises `InputError` when the scan shows no lungs or no trachea, or contradicts its header."""
     coarse = block_means(ct.oriented(LPS))
-    air = _air_in_body(coarse)
+    padding, edge = _beyond_view(coarse)
+    air = _air_in_body(coarse, padding, edge)
     pockets, _ = ndimage.label(air)
     pocket_ml = label_sizes(pockets) * coarse.voxel_mm3 / 1000
     lungs = _lungs(coarse, pockets, pocket_ml)
@@ -81,7 +86,9 @@ def find_chest(ct: Volume) -> Chest:
     below = np.array([_apex(lungs, coarse), trachea.any(axis=(1, 2)).argmax()])
     larynx = 1 + int((below + np.rint([ABOVE_APEX_MM, ABOVE_CARINA_MM] / coarse.spacing[0])).max())
     region[larynx:] = trachea[larynx:] = lungs[larynx:] = False
-    return Chest(*map(coarse.with_array, (lungs, trachea, region)))
+    thick, high, wide = coarse.spacing / 10
+    cut_cm2 = float(high * (wide * lungs[[0, -1]].sum() + thick * lungs[edge].sum()))
+    return Chest(coarse.with_array(lungs), coarse.with_array(trachea), coarse.with_array(region), cut_cm2)
 
 
 def block_means(ct: Volume, of: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Volume:
@@ -102,14 +109,17 @@ def _grown(mask: np.ndarray, grid: Volume, millimetres: float) -> np.ndarray:
     return ndimage.maximum_filter(mask, 2 * np.ceil(millimetres / grid.spacing - 0.25).astype(int) + 1)
 
 
-def _air_in_body(coarse: Volume) -> np.ndarray:
-    """A tight field of view cuts the lungs open, so touching the edge does not by itself make air room air."""
+def _beyond_view(coarse: Volume) -> tuple[np.ndarray, np.ndarray]:
+    """The padding around a round field of view; and that with the rim of each slice's view."""
     edge = np.ones(coarse.shape, bool)
     edge[:, 1:-1, 1:-1] = False
     flat, _ = ndimage.label(coarse.array < PADDING_HU, IN_SLICE)
     padding = (label_sizes(flat, edge) > 0)[flat]
-    edge |= ndimage.maximum_filter(padding, (1, 3, 3))
+    return padding, edge | ndimage.maximum_filter(padding, (1, 3, 3))
 
+
+def _air_in_body(coarse: Volume, padding: np.ndarray, edge: np.ndarray) -> np.ndarray:
+    """A tight field of view cuts the lungs open, so touching the edge does not by itself make air room air."""
     tissue = coarse.array >= AERATED_HU
     sides = np.zeros(coarse.shape, np.uint8)
     for axis in (1, 2):
