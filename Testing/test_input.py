@@ -156,6 +156,12 @@ def test_a_scan_that_is_back_to_front_is_refused(phantom, lean):
         find_chest(ct.with_array(ct.array[:, ::-1]))
 
 
+@pytest.mark.parametrize("turns", [1, -1])
+def test_a_patient_on_a_side_under_a_supine_header_is_refused(small_ct, turns):
+    with pytest.raises(InputError, match="lay on a side"):
+        find_chest(small_ct.with_array(np.rot90(small_ct.array, turns, (1, 2))))
+
+
 def test_no_identifier_from_a_header_enters_the_case(phantom, files, tmp_path, capfd):
     write_dicom(phantom.ct, tmp_path / "SECRET42")
     assert (

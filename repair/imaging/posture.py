@@ -8,6 +8,7 @@ from repair.errors import InputError
 from repair.imaging.volume import Volume, voxel_indices
 
 _WIDER_AT_TOP = 1.15  # in 21 chests, the ratio is 0.59 to 0.83
+_DEEPER = 1.35  # than wide, about the trachea: 0.6 as a rule, up to 1.2 with little lung, and over 1.6 on a side
 _BONE_HU = 200
 _SPINE_MM = 25  # to either side of the midline
 
@@ -22,6 +23,12 @@ def check_posture(ct: Volume, lungs: np.ndarray, trachea: np.ndarray, forks: boo
     # A chest that leans, or has one lung, can seem wider at the top. Its trachea still forks downwards.
     if not forks and apart[height >= high].mean() > _WIDER_AT_TOP * apart[height <= low].mean():
         raise InputError("the header says that the head lies where the lungs are widest: the scan is upside down")
+
+    ahead = (depth - airway[airway[:, 0] == airway[0, 0], 1].mean()) * ct.spacing[1]
+    if np.linalg.norm(ahead) > _DEEPER * np.linalg.norm(apart * ct.spacing[2]):
+        raise InputError(
+            "one lung lies in front of the other: the patient lay on a side, which the header does not say"
+        )
 
     # The trachea runs backwards as it descends, and the spine lies between the backs of the lungs. Contrast in the
     # heart can pass for bone, and a goitre can push the trachea, so both signs must agree.
