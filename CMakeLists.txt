@@ -179,6 +179,7 @@ set(LIBRARY_SCRIPTS
   repair/tree/labels.py
   repair/tree/lung_labels.py
   repair/tree/measures.py
+  repair/tree/orientation.py
   repair/tree/partings.py
   repair/tree/pose.py
   repair/tree/priors.py

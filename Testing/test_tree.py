@@ -195,7 +195,7 @@ def test_variants_are_labelled_and_what_is_absent_is_not_invented(variant):
     assert {name for name in labelling.missing if name in SEGMENTS} == set(SEGMENTS) - set(tips)
     assert all((lobe in labelling.missing) == set(tips).isdisjoint(own) for lobe, own in LOBES.items())
     assert all(0.3 < confidence <= 1 for confidence in labelling.confidences.values())
-    assert "swap" not in "".join(labelling.warnings)
+    assert "header" not in "".join(labelling.warnings)
 
 
 @pytest.mark.parametrize(
@@ -233,6 +233,21 @@ def test_a_mirrored_tree_is_noticed():
     assert (
         "swap left and right" in label_tree(AirwayTree(tree.points * [-1, 1, 1], tree.parents, tree.radii)).warnings[0]
     )
+
+
+@pytest.mark.parametrize(
+    ("order", "signs", "said"),
+    [
+        ([0, 1, 2], [1, 1, -1], "which way the head lies"),
+        ([2, 1, 0], [1, 1, 1], "which way the head lies"),
+        ([0, 1, 2], [1, -1, 1], "the patient's front"),
+        ([1, 0, 2], [1, 1, 1], "the patient's front"),
+    ],
+    ids=["upside down", "transposed", "back to front", "on its side"],
+)
+def test_a_tree_whose_header_has_the_wrong_directions_is_noticed(order, signs, said):
+    tree, _ = textbook_tree()
+    assert said in label_tree(AirwayTree(tree.points[:, order] * signs, tree.parents, tree.radii)).warnings[-1]
 
 
 def test_the_encoding_has_the_papers_leaves_and_leads_back_to_the_tree():

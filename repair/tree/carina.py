@@ -9,8 +9,7 @@ from repair.tree.airway_tree import AirwayTree
 from repair.tree.anatomy import SIDES
 
 _MAIN_BRONCHUS_MM = {"R": 24, "L": 50}
-_LONGER = 1.6  # without its upper lobe, the right main bronchus is about as long as the left
-_LEFT_MAIN_MM = 35  # an adult's left main bronchus runs further undivided, and no other does
+LEFT_MAIN_MM = 35  # an adult's left main bronchus runs further undivided, and no other does
 _TRACHEA_POINTS = 90
 _ABOVE_TIPS_MM = 120  # from about the height of the carina, to the larynx
 
@@ -40,7 +39,7 @@ def find_carina(tree: AirwayTree, warnings: list[str]) -> tuple[int, dict[str, l
         down = unit((tree.points[fork] - tree.points[before[-_TRACHEA_POINTS:][0]]) * [1, 0, 1])
         across = ways @ [-down[2], 0, down[0]]
         straddling = min(across.max(), -across.min()) > 0.2
-        straddling &= main_length(tree, children[across.argmin()]) > _LEFT_MAIN_MM
+        straddling &= main_length(tree, children[across.argmin()]) > LEFT_MAIN_MM
         sideways = across if straddling else ways[:, 0]
         right, left = (children[np.where(sign * sideways > 0.15, volumes[children], 0).argmax()] for sign in (1, -1))
         # A bronchus is as wide as its widest stretch, which a tumour at its origin leaves as it was.
@@ -101,13 +100,6 @@ def _only_a_pouch(tree: AirwayTree, branch: int, onwards: int, spine: np.ndarray
     below = tree.radii[spine[spine >= tree.stops[branch]][:45]]
     short = all(not tree.children[stub] and tree.branch_lengths_mm[stub] < 2.5 * trachea_mm for stub in stubs)
     return short and bool(np.median(below) > 0.9 * trachea_mm)
-
-
-def seems_mirrored(tree: AirwayTree, tops: dict[str, list[int]]) -> bool:
-    """By lengths alone, since the lobes of a mirrored tree are often not found. A stump's length says nothing."""
-    if not all(own and tree.children[own[0]] for own in tops.values()):
-        return False
-    return main_length(tree, tops["R"][0]) > max(_LONGER * main_length(tree, tops["L"][0]), _LEFT_MAIN_MM)
 
 
 def main_length(tree: AirwayTree, top: int) -> float:

@@ -8,9 +8,10 @@ from scipy.special import expit
 
 from repair.tree.airway_tree import AirwayTree
 from repair.tree.anatomy import LABELS, LOBE_OF, LOBES, SEGMENTS
-from repair.tree.carina import find_carina, seems_mirrored
+from repair.tree.carina import find_carina
 from repair.tree.corrections import Correction
 from repair.tree.lung_labels import Choice, LungSearch
+from repair.tree.orientation import orientation_warnings
 from repair.tree.pose import likely_poses
 from repair.tree.priors import LEFT, RIGHT, Lung
 
@@ -39,7 +40,7 @@ def label_tree(tree: AirwayTree, corrections: Sequence[Correction] = ()) -> Labe
     carina, tops, certainty = find_carina(tree, warnings)
     poses = likely_poses(tree, carina, tops)
     labels = np.full(len(tree.starts), "Trachea", object)
-    confidences = {"Trachea": certainty}
+    confidences, misfit = {"Trachea": certainty}, 0.0
     for lung in (RIGHT, LEFT):
         if not tops[lung.side]:
             continue
@@ -51,6 +52,7 @@ def label_tree(tree: AirwayTree, corrections: Sequence[Correction] = ()) -> Labe
         }
         search = LungSearch(tree, lung, tops[lung.side], tree.points[carina], poses, required)
         choice = search.best()
+        misfit += choice.cost
         _name_branches(tree, lung, choice, labels, tops[lung.side][0] if certainty == 1 else None)
         for name in [name for name in LOBE_OF if name[0] == lung.side and name in labels]:
             first = next(branch for branch in choice.held if labels[branch] == name)
@@ -64,10 +66,7 @@ def label_tree(tree: AirwayTree, corrections: Sequence[Correction] = ()) -> Labe
     bronchi = {name: int(np.where(labels == name, tree.subtree_sizes, -1).argmax()) for name in found}
     # The intermediate bronchus is whatever lies between the lobes, so it is as sure as they are.
     confidences.setdefault("BI", min(confidences.get(lobe, certainty) for lobe in ("RUL", "RML", "RLL")))
-    if seems_mirrored(tree, tops):
-        warnings.append(
-            "The right main bronchus is the longer one. Check that the header does not swap left and right."
-        )
+    warnings += orientation_warnings(tree, tops, misfit)
     return Labelling(
         labels.tolist(), bronchi, {name: confidences.get(name, certainty) for name in found}, carina, warnings
     )
