@@ -102,7 +102,7 @@ def test_a_scan_that_ends_at_the_carina_keeps_both_lungs(phantom, above_mm):
     tree, owners = trace_tree(cut)
     labelling = label_tree(tree)
     assert np.linalg.norm(tree.points[owners] - cut.points, axis=1).max() < 15
-    sides = np.array([label[0].replace("B", "R") for label in labelling.labels])[tree.branch_of]
+    sides = checked.sides_of(labelling.labels)[tree.branch_of]
     assert set(sides[tree.points[:, 0] > 15]) == {"R"} and set(sides[tree.points[:, 0] < -15]) == {"L"}
     assert not labelling.warnings
 

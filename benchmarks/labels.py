@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
@@ -34,6 +35,18 @@ MAP_LOBES = dict(zip(range(4, 9), LOBES, strict=True))
 def traced(mask: Volume) -> AirwayTree:
     pieces = Pieces(mask.oriented(LPS))
     return trace_tree(Voxels.of(apply_links(pieces, *corner_links(pieces))[0]))[0]
+
+
+def mask_trees(cases: list[Path]) -> dict[str, AirwayTree]:
+    """Of every public mask, and of these cases."""
+    paths = [*sorted(DATA.glob("trees/*")), *sorted(DATA.glob("masks/*_consensus*"))]
+    trees = {path.name.removesuffix(".nii.gz"): traced(read_mask(path)) for path in paths}
+    return trees | {case.name: traced(read_mask(case / "airways.nii.gz")) for case in cases}
+
+
+def sides_of(labels: ArrayLike) -> np.ndarray:
+    """For each label, "R", "L", or "T" for the trachea."""
+    return np.strings.replace(np.asarray(labels).astype("U1"), "B", "R")
 
 
 def point_labels(tree: AirwayTree) -> np.ndarray:
@@ -79,9 +92,7 @@ def altered(tree: AirwayTree, rng: np.random.Generator) -> Iterator[tuple[str, A
     lobes = np.array([LOBE_OF.get(name, "") for name in labels])
     removals = [("a lobe removed", lobes == lobe) for lobe in LOBES]
     removals += [("a segment removed", labels == name) for name in rng.choice(LEAVES, 4, replace=False)]
-    removals += [
-        ("a lung removed", np.char.startswith(labels, side) | ((labels == "BI") & (side == "R"))) for side in "RL"
-    ]
+    removals += [("a lung removed", sides_of(labels) == side) for side in "RL"]
     for name, gone in removals:
         rest = tree.subset(~gone)
         yield name, rest, labels[KDTree(tree.points).query(rest.points)[1]]
@@ -127,9 +138,7 @@ def draw(trees: Mapping[str, AirwayTree], path: Path) -> None:
 
 
 def main(pictures: Path, cases: list[Path]) -> None:
-    paths = [*sorted(DATA.glob("trees/*")), *sorted(DATA.glob("masks/*_consensus*"))]
-    trees = {path.name.removesuffix(".nii.gz"): traced(read_mask(path)) for path in paths}
-    trees |= {case.name: traced(read_mask(case / "airways.nii.gz")) for case in cases}
+    trees = mask_trees(cases)
     deep = {name: tree for name, tree in trees.items() if len(tree.starts) >= DEEP_BRANCHES}
     lacking = {name: [leaf for leaf in LEAVES if leaf in label_tree(tree).missing] for name, tree in deep.items()}
     print(f"All 18 leaves: {sum(not leaves for leaves in lacking.values())} of {len(deep)} deep trees")
@@ -165,10 +174,6 @@ def main(pictures: Path, cases: list[Path]) -> None:
     print(
         f"Of {5 * len(list(DATA.glob('lobes/*')))} lobes, these disagree: {wrong}; these are reported missing: {absent}"
     )
-
-    for way, sign in (("as they are", 1), ("mirrored", -1)):
-        warnings = [label_tree(replace(tree, points=tree.points * [sign, 1, 1])).warnings for tree in trees.values()]
-        print(f"Of {len(trees)} trees {way}, {sum('swap' in ''.join(own) for own in warnings)} are thought mirrored")
 
     pictures.mkdir(parents=True, exist_ok=True)
     for first in range(0, len(trees), 6):

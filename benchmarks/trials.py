@@ -9,6 +9,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from benchmarks.deep import tree_of
+from benchmarks.labels import sides_of
 from benchmarks.pictures import draw_trees
 from repair import pipeline
 from repair.case import Case, read_case
@@ -27,7 +28,7 @@ class Trial(NamedTuple):
 def sides(case: Case) -> np.ndarray:
     """For each point of the centreline, "R", "L", or "T" in the trachea."""
     assert case.analysis
-    return np.array([label[0].replace("B", "R") for label in case.analysis.labelling.labels])[tree_of(case).branch_of]
+    return sides_of(case.analysis.labelling.labels)[tree_of(case).branch_of]
 
 
 def misnamed(case: Case, clean: Case) -> bool:
