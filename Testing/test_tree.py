@@ -107,6 +107,13 @@ def test_a_scan_that_ends_at_the_carina_keeps_both_lungs(phantom, above_mm):
     assert not labelling.warnings
 
 
+def test_a_trachea_that_narrows_to_a_thread_above_the_root_stays_in_the_centreline(phantom):
+    whole = Voxels.of(phantom.lumen)
+    mask = whole.subset(whole.points[:, 2] < 30).to_mask()
+    paint(mask, Tube(np.array([0, 3, 25.0]), np.array([0, 10, 95.0]), 1.2), True)
+    assert trace_tree(Voxels.of(mask).largest_piece())[0].points[:, 2].max() > 90
+
+
 def test_a_bulla_that_is_wider_than_the_trachea_is_not_the_root(phantom):
     mask, centre = phantom.lumen.with_array(phantom.lumen.array.copy()), np.array([60.0, 0, 50])
     paint(mask, Tube(phantom.tubes[1].end, centre, 2), True)

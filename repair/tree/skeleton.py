@@ -47,7 +47,7 @@ def trace_tree(voxels: Voxels) -> tuple[AirwayTree, np.ndarray]:
 
 def _rooted(lines: Centerlines) -> AirwayTree:
     """The trachea is the highest of the wide airways. Where the mask or the scan ends, paths bend into the corners
-    of the cut, so the root is the last point at which the lumen still stands clear, and what lies above is dropped.
+    of the cut, so the root is the last point at which the lumen still stands clear, and those paths are dropped.
     In a scan of the heart, that point can be the carina.
     """
     wide = np.flatnonzero(lines.radii > 0.5 * _trachea_mm(lines))
@@ -57,11 +57,10 @@ def _rooted(lines: Centerlines) -> AirwayTree:
     tree = _hung_from(high, int(np.where(trachea, high.points[:, 2] + 2.5 * high.radii, -np.inf).argmax()))
     if tree.stops[0] > 1:
         return tree
-    offsets = tree.points - tree.points[0]
-    descends = tree.subtree_sums((offsets[:, 2] < 0) & (np.linalg.norm(offsets, axis=1) > 4 * tree.radii[0])) > 0
+    leads_on = tree.subtree_sums(np.linalg.norm(tree.points - tree.points[0], axis=1) > 4 * tree.radii[0]) > 0
     largest = max(tree.children[0], key=tree.subtree_sums(tree.steps_mm * tree.radii**2).__getitem__, default=0)
     kept = np.ones(len(tree.points), bool)
-    kept[tree.starts[[child for child in tree.children[0] if child != largest and not descends[child]]]] = False
+    kept[tree.starts[[child for child in tree.children[0] if child != largest and not leads_on[child]]]] = False
     tree = tree.subset(kept)
     return _with_stem(tree) if tree.children[0] and tree.stops[0] == 1 else tree
 
