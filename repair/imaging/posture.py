@@ -20,15 +20,15 @@ def check_posture(ct: Volume, lungs: np.ndarray, trachea: np.ndarray, forks: boo
     middle = airway[:, 2].mean()
     low, high = np.percentile(height, [10, 90])
     apart = np.abs(across - middle)
-    # A chest that leans, or has one lung, can seem wider at the top. Its trachea still forks downwards.
-    if not forks and apart[height >= high].mean() > _WIDER_AT_TOP * apart[height <= low].mean():
-        raise InputError("the header says that the head lies where the lungs are widest: the scan is upside down")
-
     ahead = (depth - airway[airway[:, 0] == airway[0, 0], 1].mean()) * ct.spacing[1]
     if np.linalg.norm(ahead) > _DEEPER * np.linalg.norm(apart * ct.spacing[2]):
         raise InputError(
             "one lung lies in front of the other: the patient lay on a side, which the header does not say"
         )
+
+    # A chest that leans, or has one lung, can seem wider at the top. Its trachea still forks downwards.
+    if not forks and apart[height >= high].mean() > _WIDER_AT_TOP * apart[height <= low].mean():
+        raise InputError("the header says that the head lies where the lungs are widest: the scan is upside down")
 
     # The trachea runs backwards as it descends, and the spine lies between the backs of the lungs. Contrast in the
     # heart can pass for bone, and a goitre can push the trachea, so both signs must agree.
