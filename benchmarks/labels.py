@@ -49,6 +49,12 @@ def sides_of(labels: ArrayLike) -> np.ndarray:
     return np.strings.replace(np.asarray(labels).astype("U1"), "B", "R")
 
 
+def sides_differ(before: ArrayLike, after: ArrayLike) -> bool:
+    """Whether a tenth of all points were in a lung, and are no longer named for it."""
+    before, after = sides_of(before), sides_of(after)
+    return bool(np.mean((before != after) & (before != "T")) > 0.1)
+
+
 def point_labels(tree: AirwayTree) -> np.ndarray:
     return np.array(label_tree(tree).labels)[tree.branch_of]
 

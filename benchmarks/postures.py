@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from benchmarks.labels import lobe_map, mask_trees, overlap, point_labels, sides_of
+from benchmarks.labels import lobe_map, mask_trees, overlap, point_labels, sides_differ, sides_of
 from repair.tree.airway_tree import AirwayTree
 from repair.tree.anatomy import SEGMENTS
 from repair.tree.labels import label_tree
@@ -22,6 +22,11 @@ def _turning(axis: str, degrees: float) -> Move:
     return lambda points, sign: Rotation.from_euler(axis, sign * degrees, degrees=True).apply(points)
 
 
+def pushed_aside(points: np.ndarray, sign: int) -> np.ndarray:
+    """As by an effusion, which moves the mediastinum and not the chest wall."""
+    return points + sign * np.exp(-((points[:, :1] / 75) ** 2) - ((points[:, 2:] + 20) / 90) ** 2) * [45, 0, 0]
+
+
 # Each takes points from the carina, and a sign for its two directions.
 MOVES: dict[str, Move] = {
     "leaning 15° to a side": _turning("y", 15),
@@ -29,6 +34,7 @@ MOVES: dict[str, Move] = {
     "tipped 25° forwards or back": _turning("x", 25),
     "rolled by 30°": _turning("z", 30),
     "bent to an S, by 35 mm each way": lambda points, sign: points + sign * np.sin(points[:, 2:] / 55) * [35, 0, 0],
+    "with its middle pushed 45 mm aside": pushed_aside,
 }
 HEADERS = {
     "as it is": np.eye(3),
@@ -42,9 +48,11 @@ HEADERS = {
 
 def _moved(tree: AirwayTree) -> dict[str, list[tuple[int, int, bool, float]]]:
     """For each move and direction: segments kept, of how many; whether a lung is misnamed; the share of lone ones."""
-    carina, before = tree.points[label_tree(tree).carina], point_labels(tree)
+    labelling = label_tree(tree)
+    carina, before = tree.points[labelling.carina], np.array(labelling.labels)[tree.branch_of]
     lone = [tree.subset(sides_of(before) != gone) for gone in "RL"]
-    originals = [before[KDTree(tree.points).query(own.points)[1]] for own in lone]
+    without_main = np.where(np.isin(before, ["RMB", "LMB"]), "Trachea", before)  # as a lone lung is labelled
+    originals = [without_main[KDTree(tree.points).query(own.points)[1]] for own in lone]
     results: dict[str, list[tuple[int, int, bool, float]]] = {title: [] for title in MOVES}
     for title, move in MOVES.items():
         for sign in (1, -1):
@@ -52,14 +60,9 @@ def _moved(tree: AirwayTree) -> dict[str, list[tuple[int, int, bool, float]]]:
                 point_labels(replace(own, points=move(own.points - carina, sign))) for own in (tree, *lone)
             )
             kept = [overlap(before, after, name) for name in SEGMENTS if name in before or name in after]
-            lost = float(np.mean(list(map(_misnamed, originals, alone))))
-            results[title].append((sum(kept), len(kept), _misnamed(before, after), lost))
+            lost = float(np.mean(list(map(sides_differ, originals, alone))))
+            results[title].append((sum(kept), len(kept), sides_differ(before, after), lost))
     return results
-
-
-def _misnamed(before: np.ndarray, after: np.ndarray) -> bool:
-    before, after = sides_of(before), sides_of(after)
-    return bool(np.mean((before != after) & (before != "T") & (after != "T")) > 0.1)
 
 
 def main(cases: list[Path]) -> None:

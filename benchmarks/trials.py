@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from benchmarks.deep import tree_of
-from benchmarks.labels import sides_of
+from benchmarks.labels import sides_differ
 from benchmarks.pictures import draw_trees
 from repair import pipeline
 from repair.case import Case, read_case
@@ -25,15 +25,14 @@ class Trial(NamedTuple):
     verdict: Callable[[Case], str]
 
 
-def sides(case: Case) -> np.ndarray:
-    """For each point of the centreline, "R", "L", or "T" in the trachea."""
-    assert case.analysis
-    return sides_of(case.analysis.labelling.labels)[tree_of(case).branch_of]
-
-
 def misnamed(case: Case, clean: Case) -> bool:
-    truth = sides(clean)[KDTree(tree_of(clean).points).query(tree_of(case).points)[1]]
-    return bool(np.mean((sides(case) != truth) & (truth != "T")) > 0.1)
+    truth = _point_labels(clean)[KDTree(tree_of(clean).points).query(tree_of(case).points)[1]]
+    return sides_differ(truth, _point_labels(case))
+
+
+def _point_labels(case: Case) -> np.ndarray:
+    assert case.analysis
+    return np.array(case.analysis.labelling.labels)[tree_of(case).branch_of]
 
 
 def main(description: str | None, trials: Callable[[Volume, Case], Iterator[Trial]]) -> None:
