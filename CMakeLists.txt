@@ -176,6 +176,7 @@ set(LIBRARY_SCRIPTS
   repair/tree/centerlines.py
   repair/tree/corrections.py
   repair/tree/ct_measures.py
+  repair/tree/fit.py
   repair/tree/labels.py
   repair/tree/lung_labels.py
   repair/tree/measures.py

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from benchmarks import analysis as measured
 from benchmarks import labels as checked
+from benchmarks.postures import pushed_aside
 from repair.imaging.curves import unit
 from repair.imaging.files import read_mask
 from repair.imaging.volume import Volume, bounding_box
@@ -217,10 +219,19 @@ def test_a_tree_that_leans_or_is_turned_keeps_its_labels(degrees, size):
 
 
 @pytest.mark.parametrize(("side", "degrees"), [("R", 22), ("R", -22), ("L", 25), ("L", -25)])
-def test_a_lone_lung_that_leans_keeps_its_side(side, degrees):
+def test_a_lone_lung_that_leans_keeps_its_labels(side, degrees):
     tree, tips = textbook_tree({side: USUAL[side]})
     points = Rotation.from_euler("y", degrees, degrees=True).apply(tree.points)
-    assert {label[0] for label in found(AirwayTree(points, tree.parents, tree.radii), tips)[1].values()} == {side}
+    assert found(AirwayTree(points, tree.parents, tree.radii), tips)[1] == {name: name for name in tips}
+
+
+@needs_data
+def test_a_long_middle_lobe_bronchus_is_not_the_left_main_when_the_mediastinum_is_pushed_aside():
+    tree = checked.lobe_map(DATA / "lobes" / "405216.nrrd")[1]
+    carina, labels = tree.points[label_tree(tree).carina], checked.point_labels(tree)
+    rest = tree.subset((checked.sides_of(labels) != "L") & ~np.isin(labels, ["RLL", *LOBES["RLL"]]))
+    pushed = label_tree(replace(rest, points=pushed_aside(rest.points - carina, 1)))
+    assert set(checked.sides_of(pushed.labels)) == {"R", "T"}
 
 
 def test_a_correction_holds_and_the_other_labels_give_way():

@@ -1,5 +1,6 @@
 """Where a tree parts into its lungs, and which of them is the right one."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -11,11 +12,21 @@ from repair.tree.anatomy import SIDES
 _MAIN_BRONCHUS_MM = {"R": 24, "L": 50}
 LEFT_MAIN_MM = 35  # an adult's left main bronchus runs further undivided, and no other does
 _TRACHEA_POINTS = 90
+_WIDE = 0.45  # of the trachea's radius: a main bronchus has more, unless disease narrows it
 _ABOVE_TIPS_MM = 120  # from about the height of the carina, to the larynx
 
 
-def find_carina(tree: AirwayTree, warnings: list[str]) -> tuple[int, dict[str, list[int]], float]:
+@dataclass(frozen=True)
+class Division:
     """The carina's point; each lung's branches off the trachea, the main bronchus first; and how sure that is."""
+
+    carina: int
+    tops: dict[str, list[int]]
+    certainty: float = 1.0
+    warnings: tuple[str, ...] = ()
+
+
+def find_division(tree: AirwayTree) -> Division:
     in_chest = _below_larynx(tree)
     weights = tree.steps_mm * tree.radii**2 * in_chest
     volumes = tree.subtree_sums(weights)
@@ -38,8 +49,7 @@ def find_carina(tree: AirwayTree, warnings: list[str]) -> tuple[int, dict[str, l
         # In a chest that leans, one main bronchus can run straight down. The two still straddle the trachea's line.
         down = unit((tree.points[fork] - tree.points[before[-_TRACHEA_POINTS:][0]]) * [1, 0, 1])
         across = ways @ [-down[2], 0, down[0]]
-        straddling = min(across.max(), -across.min()) > 0.2
-        straddling &= main_length(tree, children[across.argmin()]) > LEFT_MAIN_MM
+        straddling = min(across.max(), -across.min()) > 0.2 and _like_left_main(tree, children[across.argmin()], widest)
         sideways = across if straddling else ways[:, 0]
         right, left = (children[np.where(sign * sideways > 0.15, volumes[children], 0).argmax()] for sign in (1, -1))
         # A bronchus is as wide as its widest stretch, which a tumour at its origin leaves as it was.
@@ -52,7 +62,7 @@ def find_carina(tree: AirwayTree, warnings: list[str]) -> tuple[int, dict[str, l
             for child in tree.children[above]
             if child not in trunk
         )
-        wide = calibre > (0.22 if passed < 0.03 * volumes[0] else 0.45) * widest
+        wide = calibre > (0.22 if passed < 0.03 * volumes[0] else _WIDE) * widest
         if apart and wide and arriving[2] <= 0 and (straddling or abs(arriving[0]) < 0.65):
             merit = min(volumes[right], volumes[left]) * max(tree.radii[fork], calibre) ** 4
             forks.append((merit, branch, int(right), int(left)))
@@ -62,12 +72,12 @@ def find_carina(tree: AirwayTree, warnings: list[str]) -> tuple[int, dict[str, l
         for branch in trunk[: trunk.index(last) + 1]:
             for child in set(tree.children[branch]) - {right, left, *trunk}:  # such as a tracheal bronchus
                 tops["R" if centres[child, 0] > tree.points[tree.stops[branch] - 1, 0] else "L"].append(child)
-        return carina, tops, 1.0
+        return Division(carina, tops)
 
     if not splits:
-        warnings.append("The airway never divides, so nothing but the trachea is labelled.")
-        return int(spine[-1]), {"R": [], "L": []}, 0.5
-    return _lone_lung(tree, splits[0], spine, warnings)
+        warning = "The airway never divides, so nothing but the trachea is labelled."
+        return Division(int(spine[-1]), {"R": [], "L": []}, 0.5, (warning,))
+    return _lone_lung(tree, splits[0], spine)
 
 
 def _below_larynx(tree: AirwayTree) -> np.ndarray:
@@ -76,22 +86,27 @@ def _below_larynx(tree: AirwayTree) -> np.ndarray:
     return tree.points[:, 2] < np.percentile(tree.points[tips, 2], 75) + _ABOVE_TIPS_MM
 
 
-def _lone_lung(
-    tree: AirwayTree, split: int, spine: np.ndarray, warnings: list[str]
-) -> tuple[int, dict[str, list[int]], float]:
-    """As `find_carina`, for one lung whose lobes begin at the end of the branch `split`.
+def _like_left_main(tree: AirwayTree, top: int, trachea_mm: float) -> bool:
+    """Long, and wide all the way. Without a lower lobe, the intermediate bronchus runs on as far, but as a thin one."""
+    own = tree.points_from(top)
+    wide_mm = tree.steps_mm[own][tree.radii[own] > _WIDE * trachea_mm].sum()
+    return bool(min(main_length(tree, top), wide_mm) > LEFT_MAIN_MM)
+
+
+def _lone_lung(tree: AirwayTree, split: int, spine: np.ndarray) -> Division:
+    """For one lung whose lobes begin at the end of the branch `split`.
 
     A lung spreads outwards from its hilum. Where it lies from the trachea says less, since a chest can lean.
     """
     above = spine[spine < tree.stops[split]]
     lung = tree.points[tree.stops[split] : tree.points_from(split).stop]
     side = "R" if unit(lung - tree.points[above[-6:][0]])[:, 0].mean() > 0 else "L"
-    warnings.append(
+    warning = (
         f"No carina was found. "
         f"The tree is labelled as a {SIDES[side]} lung alone, and its main bronchus counts as trachea."
     )
     carina = int(above[max(len(above) - 1 - _MAIN_BRONCHUS_MM[side], 0)])
-    return carina, {"R": [], "L": [], side: tree.children[split]}, 0.7
+    return Division(carina, {"R": [], "L": [], side: tree.children[split]}, 0.7, (warning,))
 
 
 def _only_a_pouch(tree: AirwayTree, branch: int, onwards: int, spine: np.ndarray, trachea_mm: float) -> bool:

@@ -7,13 +7,13 @@ import numpy as np
 from scipy.special import expit
 
 from repair.tree.airway_tree import AirwayTree
-from repair.tree.anatomy import LABELS, LOBE_OF, LOBES, SEGMENTS
-from repair.tree.carina import find_carina
+from repair.tree.anatomy import LABELS, LOBE_OF, SEGMENTS
+from repair.tree.carina import find_division
 from repair.tree.corrections import Correction
-from repair.tree.lung_labels import Choice, LungSearch
+from repair.tree.fit import cost_of, fit_lungs
+from repair.tree.lung_labels import Choice
 from repair.tree.orientation import orientation_warnings
-from repair.tree.pose import likely_poses
-from repair.tree.priors import LEFT, RIGHT, Lung
+from repair.tree.priors import Lung
 
 CORRECTION_REACH_MM = 3
 _TEMPERATURE = 1.5  # the costs count a bronchus's place, heading and size as independent, which they are not
@@ -37,26 +37,14 @@ class Labelling:
 def label_tree(tree: AirwayTree, corrections: Sequence[Correction] = ()) -> Labelling:
     warnings: list[str] = []
     corrected = _corrected_branches(tree, corrections, warnings)
-    carina, tops, certainty = find_carina(tree, warnings)
-    poses = likely_poses(tree, carina, tops)
-    labels = np.full(len(tree.starts), "Trachea", object)
-    confidences, misfit = {"Trachea": certainty}, 0.0
-    for lung in (RIGHT, LEFT):
-        if not tops[lung.side]:
-            continue
-        inside = [tree.branches_from(top) for top in tops[lung.side]]
-        required = {
-            branch: _allowed(name, lung)
-            for branch, name in corrected.items()
-            if name[0] == lung.side and name in LOBE_OF and any(run.start <= branch < run.stop for run in inside)
-        }
-        search = LungSearch(tree, lung, tops[lung.side], tree.points[carina], poses, required)
-        choice = search.best()
-        misfit += choice.cost
-        _name_branches(tree, lung, choice, labels, tops[lung.side][0] if certainty == 1 else None)
+    division = find_division(tree)
+    fits, certainty = fit_lungs(tree, division, corrected), division.certainty
+    labels, confidences = np.full(len(tree.starts), "Trachea", object), {"Trachea": certainty}
+    for lung, search, choice in fits:
+        _name_branches(tree, lung, choice, labels, division.tops[lung.side][0] if certainty == 1 else None)
         for name in [name for name in LOBE_OF if name[0] == lung.side and name in labels]:
             first = next(branch for branch in choice.held if labels[branch] == name)
-            confidences[name] = certainty * float(expit(search.margin(first, _allowed(name, lung)) / _TEMPERATURE))
+            confidences[name] = certainty * float(expit(search.margin(first, lung.segments_of(name)) / _TEMPERATURE))
     for branch, name in sorted(corrected.items()):
         if labels[branch] != name:
             labels[tree.branches_from(branch) if name in SEGMENTS else branch] = name
@@ -66,14 +54,12 @@ def label_tree(tree: AirwayTree, corrections: Sequence[Correction] = ()) -> Labe
     bronchi = {name: int(np.where(labels == name, tree.subtree_sizes, -1).argmax()) for name in found}
     # The intermediate bronchus is whatever lies between the lobes, so it is as sure as they are.
     confidences.setdefault("BI", min(confidences.get(lobe, certainty) for lobe in ("RUL", "RML", "RLL")))
-    warnings += orientation_warnings(tree, tops, misfit)
+    # Corrections raise the cost, which says nothing against the header.
+    uncorrected = fit_lungs(tree, division, {}) if corrected and cost_of(fits) > 0 else fits
+    warnings += [*division.warnings, *orientation_warnings(tree, division, uncorrected)]
     return Labelling(
-        labels.tolist(), bronchi, {name: confidences.get(name, certainty) for name in found}, carina, warnings
+        labels.tolist(), bronchi, {name: confidences.get(name, certainty) for name in found}, division.carina, warnings
     )
-
-
-def _allowed(name: str, lung: Lung) -> int:
-    return lung.lobes[name] if name in LOBES else 1 << int(name[1:]) - 1
 
 
 def _name_branches(tree: AirwayTree, lung: Lung, choice: Choice, labels: np.ndarray, main: int | None) -> None:

@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from repair.tree.airway_tree import AirwayTree
-from repair.tree.carina import LEFT_MAIN_MM, find_carina, main_length
-from repair.tree.lung_labels import LungSearch
-from repair.tree.pose import likely_poses
+from repair.tree.carina import LEFT_MAIN_MM, Division, find_division, main_length
+from repair.tree.fit import LungFit, cost_of, fit_lungs
 from repair.tree.priors import LEFT, RIGHT
 
 _LONGER = 1.6  # without its upper lobe, the right main bronchus is about as long as the left
@@ -19,13 +18,12 @@ _OTHER_WAYS = np.array(
 )
 
 
-def orientation_warnings(tree: AirwayTree, tops: dict[str, list[int]], misfit: float) -> list[str]:
-    """`misfit` is the cost of the tree's labels, which is below 0 for a usual tree."""
+def orientation_warnings(tree: AirwayTree, division: Division, fits: list[LungFit]) -> list[str]:
     if _trachea_astray(tree):
         return ["The trachea does not lead upwards. Check that the header says correctly which way the head lies."]
-    if _seems_mirrored(tree, tops):
+    if _seems_mirrored(tree, division.tops):
         return ["The right main bronchus is the longer one. Check that the header does not swap left and right."]
-    if misfit > 0 and _fits_another_way(tree):
+    if cost_of(fits) > 0 and _fits_another_way(tree, fits):
         return ["The bronchi fit their names far better turned round. Check where the header puts the patient's front."]
     return []
 
@@ -45,18 +43,12 @@ def _seems_mirrored(tree: AirwayTree, tops: dict[str, list[int]]) -> bool:
     return main_length(tree, tops["R"][0]) > max(_LONGER * main_length(tree, tops["L"][0]), LEFT_MAIN_MM)
 
 
-def _fits_another_way(tree: AirwayTree) -> bool:
+def _fits_another_way(tree: AirwayTree, fits: list[LungFit]) -> bool:
     """Back to front, or on either side."""
-    own = _misfit(tree)
-    return any(_misfit(replace(tree, points=tree.points @ way)) < own - _FAR_BETTER for way in _OTHER_WAYS)
+    turned = (replace(tree, points=tree.points @ way) for way in _OTHER_WAYS)
+    return any(_misfit(fit_lungs(own, find_division(own), {})) < _misfit(fits) - _FAR_BETTER for own in turned)
 
 
-def _misfit(tree: AirwayTree) -> float:
-    carina, tops, _ = find_carina(tree, [])
-    poses = likely_poses(tree, carina, tops)
-    return sum(
-        LungSearch(tree, lung, tops[lung.side], tree.points[carina], poses, {}).best().cost
-        if tops[lung.side]
-        else lung.absence_costs[-1]
-        for lung in (RIGHT, LEFT)
-    )
+def _misfit(fits: list[LungFit]) -> float:
+    """With the cost of each lung that is missing."""
+    return cost_of(fits) + sum(lung.absence_costs[-1] for lung in {RIGHT, LEFT} - {fit.lung for fit in fits})

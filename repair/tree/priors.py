@@ -39,6 +39,10 @@ class Lung:
     def mirror(self) -> np.ndarray:
         return np.array([1.0 if self.side == "R" else -1.0, 1, 1])
 
+    def segments_of(self, name: str) -> int:
+        """The set that a lobe's name, or a segment's, stands for."""
+        return self.lobes[name] if name in self.lobes else 1 << int(name[1:]) - 1
+
     @cached_property
     def absence_costs(self) -> np.ndarray:
         """For each set of segments. A lobe, or a trunk of two, is lost as one event."""
