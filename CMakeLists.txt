@@ -105,6 +105,7 @@ set(LIBRARY_SCRIPTS
   repair/gaps/tracking.py
   repair/imaging/__init__.py
   repair/imaging/balls.py
+  repair/imaging/bowel.py
   repair/imaging/chest.py
   repair/imaging/columns.py
   repair/imaging/curves.py
