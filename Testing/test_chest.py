@@ -89,6 +89,19 @@ def test_the_lungs_and_trachea_are_found(phantom, change):
     assert not chest.region.at(np.array([[0, -110, 0], [0, -125, 55], [120, 80, 0]])).any()
 
 
+@pytest.mark.parametrize(("height", "is_lung"), [(-133, False), (-85, True)], ids=["under the lung", "in the lung"])
+def test_gas_behind_a_blurred_wall_is_lung_only_where_lung_is_around_it(phantom, height, is_lung):
+    ct = Volume(
+        np.pad(phantom.ct.array, ((40, 0), (0, 0), (0, 0)), "edge"), phantom.ct.crop(np.s_[-40:, 0:, 0:]).affine
+    )
+    centre = np.array([-60.0, 0, height])
+    for radius, density in ((21, -520), (17, -1000)):
+        paint(ct, Tube(centre, centre + 0.1, radius), density)
+    chest = find_chest(ct)
+    assert chest.lungs.at(centre) == is_lung and chest.region.at(centre)
+    assert chest.lungs.at(np.array([-85.0, 0, -75]))
+
+
 @pytest.mark.parametrize("lean", [0, 0.45])
 def test_a_scan_that_is_back_to_front_is_refused(phantom, lean):
     ct = phantom.ct.with_array(np.pad(phantom.ct.array, ((0, 0), (0, 0), (0, 110)), constant_values=-1000))
@@ -114,3 +127,5 @@ def test_a_scan_that_shows_only_part_of_the_lungs_says_so(phantom, tmp_path, low
     options = pipeline.AnalysisOptions(cavity="none")
     case = pipeline.run(tmp_path / "ct.nii", tmp_path / "case", tmp_path / "mask.nii", options=options)
     assert ["run out of the scan" in warning for warning in case.warnings] == [True] * warned
+    measured = pipeline.analyze(tmp_path / "mask.nii", tmp_path / "measured", tmp_path / "ct.nii", options=options)
+    assert measured.warnings == case.warnings

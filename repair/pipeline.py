@@ -7,7 +7,7 @@ import hashlib
 import platform
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -109,7 +109,10 @@ def analyze(
             check_replaceable(folder := Path(output))
             sources, case = None, _case_of_mask(read_mask(source))
         ct = read_scan(Path(scan), series).ct if scan else None
-    return analyse_and_write(case, folder, sources, (ct, find_chest(ct)) if ct else None, options, steps)
+    found = (ct, find_chest(ct)) if ct else None
+    if found and output:
+        case = replace(case, warnings=_warnings(*found, []))
+    return analyse_and_write(case, folder, sources, found, options, steps)
 
 
 def _case_of_mask(mask: Volume) -> Case:
