@@ -66,6 +66,14 @@ def test_a_gullet_leaves_the_mask_and_the_tree_stays_whole(phantom, chest, leak)
     assert "fistula" in warning and np.linalg.norm(tree.points - place_in(warning), axis=1).min() < 4
 
 
+def test_a_gullet_behind_a_collapsed_trachea_leaves_the_mask(phantom, chest):
+    lumen = Voxels.of(phantom.lumen).largest_piece()
+    slit = (np.abs(lumen.points[:, 1] - lumen.points[:, 2] * 12 / 105) < 3.2) | (lumen.points[:, 2] < 0)
+    tree = lumen.subset(slit).largest_piece()
+    kept, (warning,) = without_leaks(phantom.ct, Voxels.of(painted(tree.to_mask(), gullet(bottom=15), FISTULA)), chest)
+    assert (kept.find(tree.indices) >= 0).mean() > 0.99 and len(kept) < 1.03 * len(tree) and "fistula" in warning
+
+
 def test_a_gullet_that_touches_nothing_leaves_without_a_warning(phantom, chest):
     kept, warnings = without_leaks(phantom.ct, Voxels.of(painted(phantom.lumen, gullet())), chest)
     assert not warnings and np.array_equal(kept.to_mask().array, phantom.lumen.array)

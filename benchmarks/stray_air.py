@@ -65,13 +65,14 @@ class Patient:
             air |= self._tube([self._level(35), self._level(35) + offset], fistula_mm / 2)
         return self._painted(air, self._tube(axis, radius + 2.5) & ~air & ~self._wide)
 
-    def collapse(self) -> Volume:
+    def collapse(self, fistula_mm: float = 0) -> Volume:
         """The back of the trachea bulges forwards, as in tracheomalacia, and the gullet holds air."""
         radius = np.sqrt(np.median(np.unique(self._trachea[:, 2], return_counts=True)[1]) / np.pi)
         radius *= self._chest.trachea.spacing[1]
         bulge = self._tube([self._level(up) - np.array([0, 0.8 * radius, 0]) for up in range(20, 120, 10)], radius)
-        change = self._painted(wall=bulge & self._airway).array - self._ct.array
-        return self._ct.with_array(np.maximum(self.gullet(9, -4).array + change, AIR_HU))
+        fistula = self._tube([self._level(35), self._level(35) - np.array([0, 20, 0])], fistula_mm / 2)
+        change = self._painted(wall=bulge & self._airway & ~fistula).array - self._ct.array
+        return self._ct.with_array(np.maximum(self.gullet(9, -4, fistula_mm=fistula_mm).array + change, AIR_HU))
 
     def cavity(self, radius: float) -> Volume:
         """With a wall of 3 mm, and drained by a bronchus of the right upper lobe."""
@@ -127,6 +128,7 @@ CONDITIONS: dict[str, Callable[[Patient], Volume]] = {
     "cavity, 28 mm wide": partial(Patient.cavity, radius=14),
     "cavity, 44 mm wide": partial(Patient.cavity, radius=22),
     "collapsing trachea": Patient.collapse,
+    "collapsing trachea with a fistula": partial(Patient.collapse, fistula_mm=6),
     "tracheostomy": Patient.tracheostomy,
     "tracheal tube": Patient.tube,
 }

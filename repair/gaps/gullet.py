@@ -8,7 +8,7 @@ from repair.imaging.voxels import ALL_NEIGHBOURS, FACES, Voxels, best_of_each, c
 
 _TALL_MM = 30  # a diverticulum of the trachea is shorter
 _THINNEST_MM, _WIDEST_MM = 2, 3.5  # a gullet's radius where it is recognised, and somewhere
-_MAIN_BRONCHUS_MM = 4  # its radius is more
+_CENTRAL_MM = 3  # a main bronchus has a larger radius, and a collapsing trachea has in places
 _WAIST = 0.7  # of the lesser radius: two lumens that meet more broadly are one
 _WALLS_MM, _ASIDE_MM = 12, 20  # between the two lumens, and from their walls to the midline
 _BELOW_MM = 40  # the carina; lower down, a widened bronchus can lie behind another
@@ -45,7 +45,7 @@ def _one_behind_another(mask: Voxels, depths: np.ndarray, carina: np.ndarray) ->
     pieces = mask.pieces()
     tree = pieces == max(np.unique(pieces[middles]), key=lambda piece: np.ptp(across[pieces == piece]))
     middles = middles[np.abs(across[middles]) < _ASIDE_MM + depths[middles]]
-    central = middles[tree[middles] & (depths[middles] > _MAIN_BRONCHUS_MM)]
+    central = middles[tree[middles] & (depths[middles] > _CENTRAL_MM)]
 
     rows, columns = np.nonzero(mask.indices[middles, :1] == mask.indices[central, 0])
     behind, ahead = middles[rows], central[columns]
