@@ -102,6 +102,11 @@ def test_gas_behind_a_blurred_wall_is_lung_only_where_lung_is_around_it(phantom,
     assert chest.lungs.at(np.array([-85.0, 0, -75]))
 
 
+def test_a_scan_whose_air_is_too_grey_is_refused_with_that_cause(phantom):
+    with pytest.raises(InputError, match=r"air should be near -1000 HU, but in this chest it is -8\d\d"):
+        find_chest(phantom.ct.with_array((0.81 * phantom.ct.array).astype(np.int16)))
+
+
 @pytest.mark.parametrize("lean", [0, 0.45])
 def test_a_scan_that_is_back_to_front_is_refused(phantom, lean):
     ct = phantom.ct.with_array(np.pad(phantom.ct.array, ((0, 0), (0, 0), (0, 110)), constant_values=-1000))

@@ -9,6 +9,7 @@ from repair.imaging.volume import Volume, label_sizes, voxel_indices
 
 MIN_TRACHEA_MM = 15
 
+_GREY_HU = -870  # the trachea is black enough to be found until scatter lifts all air to about this
 _BELOW_APEX_MM = 130  # a gullet runs on past this, and a trachea does not
 _ROUND = 0.75  # bronchi are, and air in the mediastinum is not
 _FEEDING, _BRONCHI_MM = 3, 70  # what a column gains by bronchi that are joined to it, so far below its end
@@ -42,6 +43,8 @@ def central_airway(coarse: Volume, air: np.ndarray, lungs: np.ndarray) -> tuple[
     length = trachea.any(axis=(1, 2)).sum() * coarse.spacing[0]
     # In a scan that is upside down, the tip of a lung's base is a short column too.
     if length < MIN_TRACHEA_MM or (length < 2 * MIN_TRACHEA_MM and not forks(trachea, central, coarse.spacing)):
+        if (darkest := np.percentile(coarse.array[air], 0.1)) > _GREY_HU:
+            raise InputError(f"no trachea found: air should be near -1000 HU, but in this chest it is {darkest:.0f}")
         raise InputError(
             f"no trachea found between the upper lungs: the scan must show at least {MIN_TRACHEA_MM} mm of it, "
             "and its header must say correctly which way the head lies"
