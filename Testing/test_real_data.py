@@ -8,7 +8,7 @@ from benchmarks.accuracy import recovered_share
 from benchmarks.depth import largest_piece, measure
 from benchmarks.links import judge, planted
 from benchmarks.real_gaps import confusion
-from benchmarks.variants import right_lung_only, thick_slices
+from benchmarks.variants import heart_only, right_lung_only, thick_slices
 from repair import pipeline
 from repair.analysis.job import AnalysisOptions
 from repair.cli import main
@@ -18,8 +18,8 @@ from repair.gaps.classifier import load_classifier
 from repair.gaps.link import LABELS
 from repair.gaps.pieces import Pieces
 from repair.imaging.chest import find_chest
-from repair.imaging.files import write_volume
-from repair.imaging.volume import LPS
+from repair.imaging.files import AIR_HU, write_volume
+from repair.imaging.volume import LPS, voxel_indices
 from repair.imaging.voxels import Voxels
 from repair.tree.anatomy import LOBES
 from training.data import DATA, DICOM_SCAN, SET_ASIDE_SCANS, load_mask, load_scan, mask_path, scan_path
@@ -63,6 +63,14 @@ def test_a_lung_lost_to_a_broken_main_bronchus_comes_back(name, tmp_path):
     with scan_path(name) as scan:
         case = pipeline.run(scan, tmp_path / "case", mask_path(name, "broken"))
     assert recovered_share(case, load_mask(name)) >= 0.97
+
+
+def test_a_field_of_view_around_the_heart_shows_its_lungs():
+    ct = load_scan("NLST-101287")
+    lungs, small = find_chest(ct).lungs, heart_only(ct, 180)
+    cells = lungs.to_ras(voxel_indices(lungs.array))
+    in_view = cells[small.with_array(small.array > AIR_HU).at(cells)]
+    assert find_chest(small).lungs.at(in_view).mean() > 0.9
 
 
 def test_one_lung_that_is_widest_at_the_top_is_not_upside_down_until_it_is_turned():

@@ -74,11 +74,15 @@ def thick_slices(ct: Volume, millimetres: float) -> Volume:
     return ct.rescaled(np.rint(hu).astype(np.int16), np.array([factor, 1, 1]))
 
 
-def heart_only(ct: Volume) -> Volume:
-    """From 130 mm below the carina to 22 mm above it, which is about the least that is accepted."""
+def heart_only(ct: Volume, view_mm: float = 1000) -> Volume:
+    """From 130 mm below the carina to 22 mm above it, about the least that is accepted, in a round field of view."""
     carina = find_chest(ct).fork.mean(axis=0)
     low, high = ct.nearest_index(carina + np.outer([-130, 22], [0, 0, 1]))[:, 0]
-    return ct.crop((slice(low, high), *map(slice, (0, 0), ct.shape[1:])))
+    offsets = ct.to_ras(np.moveaxis(np.indices((1, *ct.shape[1:])), 0, -1)) - carina - [-20, 25, 0]
+    in_view = np.linalg.norm(offsets[..., :2], axis=-1) < view_mm / 2
+    return ct.with_array(np.where(in_view, ct.array, np.int16(AIR_HU))).crop(
+        (slice(low, high), *bounding_box(in_view)[1:])
+    )
 
 
 def right_lung_only(ct: Volume) -> Volume:
