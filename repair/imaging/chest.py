@@ -21,6 +21,7 @@ MIN_LUNG_ML = 200
 ABOVE_APEX_MM = 40  # about where the larynx begins
 ABOVE_CARINA_MM = 110  # it begins no lower, though the upper lobes hold no air
 
+_HEART_VIEW_MM = 240  # a wider view holds room air, in which a blanket can pass for vessels
 _VESSEL_HU, _VESSELS = 100, 0.04  # above the cells around, and the least share of such cells
 _AROUND_CARINA_MM = np.array([12, 35, 55])
 
@@ -134,8 +135,8 @@ def _air_in_body(coarse: Volume, padding: np.ndarray, edge: np.ndarray) -> np.nd
     enclosed = label_sizes(patches, sides >= 3) > 0.7 * area
     inside = (area > 0) & ((label_sizes(patches, edge) == 0) | (denser_than_air & enclosed))
     # Around the heart, hardly any wall is in view. Lung still has vessels, and lies at mid-depth as no mattress does.
-    doubtful = denser_than_air & ~inside & (label_sizes(patches, np.s_[:, coarse.shape[1] // 2]) > 0)
-    if doubtful.any():
+    if coarse.shape[2] * coarse.spacing[2] < _HEART_VIEW_MM:
+        doubtful = denser_than_air & (label_sizes(patches, np.s_[:, coarse.shape[1] // 2]) > 0)
         vessels = ndimage.white_tophat(coarse.array, (1, 3, 3)) > _VESSEL_HU
         inside |= doubtful & (label_sizes(patches, vessels) > _VESSELS * area)
     # Lung that is cut open on several sides still continues the lung of the next slice.
