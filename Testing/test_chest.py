@@ -102,6 +102,14 @@ def test_gas_behind_a_blurred_wall_is_lung_only_where_lung_is_around_it(phantom,
     assert chest.lungs.at(np.array([-85.0, 0, -75]))
 
 
+def test_the_black_base_of_a_lung_under_consolidation_is_not_bowel(phantom):
+    ct = phantom.ct.with_array(phantom.ct.array.copy())
+    left, level = ct.array[:, :, 175:], ct.nearest_index(np.array([0, 0, -60]))[0]
+    left[level:] = np.where(left[0] > -500, 30, left[level:])
+    left[:level][left[:level] < -700] = -990
+    assert find_chest(ct).lungs.at(np.array([-60.0, 0, -100]))
+
+
 def test_a_scan_whose_air_is_too_grey_is_refused_with_that_cause(phantom):
     with pytest.raises(InputError, match=r"air should be near -1000 HU, but in this chest it is -8\d\d"):
         find_chest(phantom.ct.with_array((0.81 * phantom.ct.array).astype(np.int16)))

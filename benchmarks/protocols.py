@@ -24,10 +24,8 @@ def _verdict(clean: Case, ct: Volume, case: Case) -> str:
     """Of the plain centreline in view, the share found; the length, and how much of it is new; and the lobes."""
     assert case.analysis
     whole, own = tree_of(clean), tree_of(case)
-    plain = whole.points[
-        (whole.radii > PLAIN_MM)
-        & ct.with_array(np.broadcast_to((ct.array > AIR_HU).any(axis=0), ct.shape)).at(whole.points)
-    ]
+    view = ct.with_array(np.broadcast_to((ct.array > AIR_HU).any(axis=0), ct.shape))
+    plain = whole.points[(whole.radii > PLAIN_MM) & view.at(whole.points)]
     found = np.mean(KDTree(own.points).query(plain)[0] < APART_MM)
     new = KDTree(Voxels.of(clean.initial).points).query(own.points)[0] > APART_MM
     lobes = len(LOBES.keys() - case.analysis.labelling.missing)
