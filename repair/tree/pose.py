@@ -11,15 +11,14 @@ from repair.tree.carina import Division, main_length
 _USUAL_WAYS = unit(np.array([[-0.06, 0.23, 0.96], [20.5, -3.1, -29.8], [-30.4, -5.9, -30.6]]))
 _TRACHEA_POINTS, _TRACHEA_WEIGHT = 50, 0.4  # its heading varies the most, and says less the less of it was scanned
 _USUAL_LEFT_MAIN_MM, _SIZES = 54, (0.4, 1.3)
-# One lung does not show how the chest lies.
-_LEANS = [Rotation.from_euler("y", degrees, degrees=True).as_matrix() for degrees in (25, -25)]
+_LEANS_DEGREES = 25, -25  # one lung does not show how the chest lies
 
 
 def likely_poses(tree: AirwayTree, division: Division) -> list[np.ndarray]:
     """Matrices that may take row vectors in this tree to a usual one's. Disease can mislead this, so they are tried."""
     carina, tops = division.carina, division.tops
     if not all(tops.values()):
-        return _LEANS
+        return [Rotation.from_euler("y", lean, degrees=True).as_matrix() for lean in _LEANS_DEGREES]
     trachea = np.sort(tree.route(0, carina))[-_TRACHEA_POINTS:]
     bulk = tree.steps_mm * tree.radii**3
     lungs = [tree.points_from(tops[side][0]) for side in "RL"]
