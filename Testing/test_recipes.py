@@ -131,7 +131,8 @@ def test_an_interrupted_round_ends_with_the_weights_of_an_unbroken_one(tmp_path,
             if step == 3 and interruptions:
                 raise interruptions.pop()
             drawn.append(step)
-            yield torch.rand(1, 4, 16, 16, 16, generator=torch.Generator().manual_seed(step)).to(device)
+            # In a smaller patch the deepest features are 2³, where torch's bfloat16 gradient is at times not a number.
+            yield torch.rand(1, 4, 32, 32, 32, generator=torch.Generator().manual_seed(step)).to(device)
 
     monkeypatch.setattr(network, "batches", stream)
     monkeypatch.setattr(network, "labelled_subjects", lambda *arguments: [])
