@@ -85,11 +85,12 @@ def files(phantom, cut, tmp_path_factory):
 
 @pytest.fixture
 def network_marks(monkeypatch):
-    """Have the network give this mask."""
+    """Have the network give this mask. The list that comes back collects the scans that it is shown."""
 
     def marks(mask):
-        prediction = SimpleNamespace(mask=mask, likely=lambda _: Voxels.of(mask))
-        monkeypatch.setattr("repair.segment.runner.segment", lambda *_: prediction)
+        prediction, shown = SimpleNamespace(mask=mask, likely=lambda _: Voxels.of(mask)), []
+        monkeypatch.setattr("repair.segment.runner.segment", lambda ct, *_: shown.append(ct) or prediction)
+        return shown
 
     return marks
 

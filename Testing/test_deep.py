@@ -7,9 +7,8 @@ from repair import pipeline
 from repair.case import read_case
 from repair.cli import main
 from repair.cohort.job import run_cohort
-from repair.imaging.files import write_volume
+from repair.imaging.files import read_scan, write_volume
 from repair.imaging.volume import LPS
-from repair.segment import sharpening
 from repair.segment.sharpening import MOST_AMOUNT, sharpened
 
 
@@ -64,8 +63,9 @@ def test_the_files_axes_change_nothing_in_the_region(phantom, chest):
     assert np.abs(first - second)[inside].max() <= 1 and np.abs(first - phantom.ct.array)[inside].max() > 200
 
 
-def test_a_scan_that_is_too_grainy_gets_the_usual_tree_and_is_told(smooth, tmp_path, monkeypatch):
-    monkeypatch.setattr(sharpening, "MOST_GRAIN_HU", 1)
-    case = pipeline.run(smooth / "ct.nii", tmp_path / "case", settings=pipeline.Settings(deep=True))
+def test_a_scan_that_is_too_grainy_reaches_the_network_as_it_is_and_is_told(phantom, network_marks, tmp_path):
+    ct, shown = noisy(phantom.ct, 90), network_marks(phantom.lumen)
+    write_volume(ct, tmp_path / "ct.nii")
+    case = pipeline.run(tmp_path / "ct.nii", tmp_path / "case", settings=pipeline.Settings(deep=True))
     assert "too grainy" in " ".join(case.warnings)
-    assert np.array_equal(case.airways.array, read_case(smooth / "usual").airways.array)
+    assert np.array_equal(shown[0].array, read_scan(tmp_path / "ct.nii").ct.array)

@@ -70,7 +70,8 @@ def random_model(
 
 @pytest.fixture(scope="module")
 def hilum(phantom):
-    return phantom.ct.crop(np.s_[95:140, 80:135, 110:175])
+    """Two or three of the random models' windows along each axis."""
+    return phantom.ct.crop(np.s_[102:136, 88:130, 122:168])
 
 
 def everywhere(ct):
@@ -174,7 +175,7 @@ def test_a_tuned_network_computes_what_the_plain_one_does(norm, residual):
 
 def test_the_built_in_model_is_small_and_stock_nnunet_gives_its_result_in_the_region(phantom, chest):
     assert sum(path.stat().st_size for path in BUILT_IN_FOLDER.rglob("*")) < 8e6
-    ct, region = phantom.ct.crop(np.s_[110:230, 30:140, 60:200]), chest.region
+    ct, region = phantom.ct.crop(np.s_[110:230, 30:140, 80:190]), chest.region
     windows = []
     ours = segment(ct, region, load_model(BUILT_IN_FOLDER), choose_hardware("cpu"), 0.875, progress=windows.append).mask
     theirs = predict(BUILT_IN_FOLDER, ct, "cpu", 0.875, False).array == 1

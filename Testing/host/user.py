@@ -52,6 +52,12 @@ class User(Application):
         slicer.mrmlScene.Clear(0)
         self.qt.processEvents()
 
+    def select_segmenting(self):
+        """RepAir Segment, without its question for the devices, which costs each test an import of torch."""
+        panel = self.select_module("RepAirSegment")
+        panel.options.worker.stop()
+        return panel
+
     def notice_exceptions(self):
         def notice(kind, error, traceback):
             self.problems.append(error)

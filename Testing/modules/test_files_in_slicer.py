@@ -47,7 +47,7 @@ def test_the_models_and_the_markups_land_on_the_airways_in_slicer(user, files, t
 
 def test_the_panel_exports_a_dicom_seg_of_the_case_as_reviewed(user, phantom, stored_case, tmp_path):
     slicer.util.addVolumeFromArray(phantom.ct.array, phantom.ct.affine, "CT")
-    panel = user.select_module("RepAirSegment")
+    panel = user.select_segmenting()
     write_dicom(phantom.ct, tmp_path / "ct")
     user.answers.append(stored_case)
     user.click(panel.open)

@@ -27,8 +27,7 @@ def review(user):
 
 def open_case(user, phantom, folder):
     slicer.util.addVolumeFromArray(phantom.ct.array, phantom.ct.affine, "CT")
-    segmenting = user.select_module("RepAirSegment")
-    segmenting.options.worker.stop()
+    segmenting = user.select_segmenting()
     user.answers.append(folder)
     user.click(segmenting.open)
     user.wait(lambda: segmenting.case)
@@ -97,7 +96,7 @@ def test_a_real_scan_from_apply_to_export(user, real_ct, grid, tmp_path):
         ct = Volume(ct.array, ct.affine.copy())
         ct.affine[:3] = Rotation.from_euler("xyz", [8, -5, 12], degrees=True).as_matrix() @ ct.affine[:3]
     volume = slicer.util.addVolumeFromArray(ct.array, ct.affine, DICOM_SCAN)
-    segmenting = user.select_module("RepAirSegment")
+    segmenting = user.select_segmenting()
     user.add_segmentation(ct.with_array(mask), volume)
     user.choose(segmenting.start, "Other tool")
     user.click(segmenting.apply)
@@ -175,7 +174,7 @@ def test_selecting_turns_the_views_to_the_link_wherever_a_transform_puts_it(user
     case, matrix = panel.case, np.eye(4)
     matrix[:3] = np.column_stack([Rotation.from_euler("xz", [20, 40], degrees=True).as_matrix(), [30, -5, 12]])
     matrix[:3, 0] *= mirror
-    user.select_module("RepAirSegment")
+    user.select_segmenting()
     transform = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLTransformNode")
     slicer.util.updateTransformMatrixFromArray(transform, matrix)
     before = shown(case)
@@ -194,7 +193,7 @@ def test_selecting_turns_the_views_to_the_link_wherever_a_transform_puts_it(user
     assert np.allclose(user.layout.three_d.renderer.GetActiveCamera().GetFocalPoint(), points.mean(axis=0), atol=1)
     assert (case.volumeNode.GetDisplayNode().GetWindow(), case.volumeNode.GetDisplayNode().GetLevel()) == (1500, -600)
     assert panel.evidence.profile[panel.evidence.reformat.gap].max() > -100
-    user.select_module("RepAirSegment")
+    user.select_segmenting()
     assert user.layout.slices["Red"].mrmlSliceNode().GetOrientation() == "Axial"
 
 
@@ -244,7 +243,7 @@ def test_keys_work_from_a_view_but_not_in_another_module(user, panel):
     assert len(made) == 2
     user.press("H")
     assert not panel.case.segments.node.GetDisplayNode().GetVisibility2D()
-    case, segmenting = panel.case, user.select_module("RepAirSegment")
+    case, segmenting = panel.case, user.select_segmenting()
     user.press("A", "R", "Z")
     assert decisions(case.review.links) == made
     assert case.segments.node.GetDisplayNode().GetVisibility2D()
@@ -321,7 +320,7 @@ def test_on_a_full_disk_decisions_are_kept_and_saved_once_there_is_room(user, pa
 
 def test_edits_outlast_decisions_and_reach_the_exported_case(user, panel, phantom, tmp_path):
     case, edited = panel.case, shown(panel.case)
-    user.select_module("RepAirSegment")
+    user.select_segmenting()
     edited[215:] = False
     painted = np.s_[190:194, 94:98, 160:185]
     edited[painted] = True
@@ -336,7 +335,7 @@ def test_edits_outlast_decisions_and_reach_the_exported_case(user, panel, phanto
 
 def test_edits_are_saved_when_the_scene_closes_on_them(user, panel, stored_case):
     case, edited = panel.case, shown(panel.case)
-    user.select_module("RepAirSegment")
+    user.select_segmenting()
     edited[215:] = False
     paint(case, edited)
     user.close_scene()

@@ -21,7 +21,7 @@ REPOSITORY = Path(__file__).parents[2]
 @pytest.fixture
 def panel(user, phantom):
     slicer.util.addVolumeFromArray(phantom.ct.array, phantom.ct.affine, "CT")
-    return user.select_module("RepAirSegment")
+    return user.select_segmenting()
 
 
 @pytest.fixture
@@ -118,7 +118,7 @@ def under_acquisition_transform(user, ct, shifts):
     transform = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLGridTransformNode", "CT acquisition transform")
     transform.SetAndObserveTransformToParent(field)
     volume.SetAndObserveTransformNodeID(transform.GetID())
-    return user.select_module("RepAirSegment")
+    return user.select_segmenting()
 
 
 def test_a_tilted_gantry_is_measured_where_its_slices_lie(user, phantom, cut):
@@ -177,7 +177,7 @@ def test_a_second_run_leaves_a_reviewed_case_alone_and_the_review_is_offered_aga
     assert panel.case.store.folder != first.store.folder
     user.close_scene()
     slicer.util.addVolumeFromArray(phantom.ct.array, phantom.ct.affine, "Another name")
-    user.select_module("RepAirSegment")
+    user.select_segmenting()
     user.click(panel.resume)
     user.wait(lambda: panel.case)
     assert panel.case.review.links[0].decision == "rejected"
@@ -249,7 +249,7 @@ def test_what_is_not_a_ct_and_a_python_that_is_not_there_are_named(user, panel, 
 
 
 def test_a_command_line_case_opens_on_its_own_ct_in_any_axis_order_and_on_no_other(user, phantom, stored_case):
-    panel = user.select_module("RepAirSegment")
+    panel = user.select_segmenting()
     scans = {
         "grids differ": phantom.ct.crop(np.s_[1:, 0:, 0:]),
         "do not lie in air": phantom.ct.with_array(phantom.ct.array[::-1]),

@@ -53,7 +53,7 @@ def test_every_tab_on_a_real_scan(user, tmp_path, monkeypatch):
     pipeline.run(scan, folder, mask_path(SCAN, "raw"))
     ct = read_scan(scan).ct
     slicer.util.addVolumeFromArray(ct.array, ct.affine, SCAN)
-    segmenting = user.select_module("RepAirSegment")
+    segmenting = user.select_segmenting()
     user.answers.append(folder)
     user.click(segmenting.open)
     user.wait(lambda: segmenting.case)
@@ -216,7 +216,7 @@ def test_each_measure_is_a_percentile_of_the_loaded_cohort_and_each_case_has_its
     user, phantom, files, tmp_path
 ):
     slicer.util.addVolumeFromArray(phantom.ct.array, phantom.ct.affine, "CT")
-    segmenting = user.select_module("RepAirSegment")
+    segmenting = user.select_segmenting()
     user.answers.append(shutil.copytree(files / "case", tmp_path / "case"))
     user.click(segmenting.open)
     user.wait(lambda: segmenting.case)

@@ -23,7 +23,8 @@ def train_network(work: Path, steps: int, gpu_gb: float, device: torch.device) -
     with patch.dict(os.environ, folders, nnUNet_wandb_enabled="0"):
         done = work / "preprocessed" / NAME / "done"
         if not done.exists():
-            processes = min(cores(), 4)
+            # Each process takes seconds to start, and works on one scan at a time.
+            processes = min(cores(), 4, len(list((work / "raw" / NAME / "imagesTr").iterdir())))
             planning.extract_fingerprint_dataset(NUMBER, num_processes=processes, verbose=False)
             planning.plan_experiment_dataset(NUMBER, gpu_memory_target_in_gb=gpu_gb)
             planning.preprocess_dataset(NUMBER, configurations=[CONFIGURATION], num_processes=[processes])
