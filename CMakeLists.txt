@@ -96,6 +96,7 @@ set(LIBRARY_SCRIPTS
   repair/gaps/gullet.py
   repair/gaps/leaks.py
   repair/gaps/link.py
+  repair/gaps/orphans.py
   repair/gaps/pieces.py
   repair/gaps/plugs.py
   repair/gaps/proposal.py

@@ -43,7 +43,7 @@ LESIONS = {
 }
 
 
-def run_of(tree: AirwayTree, bronchus: int, start_mm: float) -> np.ndarray:
+def run_of(tree: AirwayTree, bronchus: int, start_mm: float, length_mm: float = TUMOUR_MM) -> np.ndarray:
     """The points that a tumour covers, on the way from the trachea through `bronchus` and its largest branches."""
     last = bronchus
     while tree.children[last]:
@@ -51,11 +51,17 @@ def run_of(tree: AirwayTree, bronchus: int, start_mm: float) -> np.ndarray:
     way = np.sort(tree.route(0, tree.stops[last] - 1))
     arc = arc_lengths(tree.points[way])
     arc -= arc[way == tree.starts[bronchus]] + start_mm
-    return way[(arc >= 0) & (arc <= TUMOUR_MM)]
+    return way[(arc >= 0) & (arc <= length_mm)]
 
 
 def painted(
-    ct: Volume, lumen: Voxels, tree: AirwayTree, run: np.ndarray, open_mm: float, aside: np.ndarray | float = 0
+    ct: Volume,
+    lumen: Voxels,
+    tree: AirwayTree,
+    run: np.ndarray,
+    open_mm: float,
+    aside: np.ndarray | float = 0,
+    density: float = TUMOUR_HU,
 ) -> Volume:
     """With a tumour over those points of the tree. The lumen that it leaves lies `aside` from the centreline."""
     inside = lumen.subset(np.isin(best_balls(tree.points, tree.radii, lumen.points), run)).to_mask().array
@@ -67,7 +73,7 @@ def painted(
     share = ndimage.gaussian_filter(share, 0.5 / ct.spacing)
     smooth = ndimage.gaussian_filter(part.array.astype(np.float32), 1 / ct.spacing)
     hu = ct.array.copy()
-    hu[box] += (share * (np.maximum(TUMOUR_HU - part.array, 0) + 0.3 * (part.array - smooth))).astype(hu.dtype)
+    hu[box] += (share * (np.maximum(density - part.array, 0) + 0.3 * (part.array - smooth))).astype(hu.dtype)
     return ct.with_array(hu)
 
 

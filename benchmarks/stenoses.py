@@ -23,30 +23,43 @@ LENGTH_MM, OPEN_MM, LEAST_RADIUS_MM, APART_MM = (5, 15), (0, 2, 3, 4), 2.5, 40
 FATES = ("joined", "obstruction", "neither")
 
 
+class Cutter:
+    """Takes stretches out of a lumen, whose centreline is `tree`."""
+
+    def __init__(self, lumen: Voxels, tree: AirwayTree) -> None:
+        self.left, self._tree = lumen, tree
+        self._owners = best_balls(tree.points, tree.radii, lumen.points)
+
+    def cut(self, kind: str, run: np.ndarray) -> Site | None:
+        """`run` leads upwards. Unless the cut parts the lumen, it is not made."""
+        tree, kept = self._tree, ~np.isin(self._owners, run)
+        ends = [upwards(tree, run[-1], 4)[-1], min(run[0] + 4, len(tree.points) - 1)]
+        left = self.left.subset(kept)
+        pieces, at = left.pieces(), left.find_points(tree.points[ends])
+        if at.min() < 0 or pieces[at[0]] == pieces[at[1]]:
+            return None
+        self.left, self._owners = left, self._owners[kept]
+        before, beyond = left.points[at]
+        return Site(kind, before, beyond, tree.points[[ends[1], *run, ends[0]]], tree.radii[run].max())
+
+
 def narrowed(
     ct: Volume, lumen: Voxels, tree: AirwayTree, rng: np.random.Generator
 ) -> tuple[Volume, Volume, list[tuple[int, Site]]]:
     """The CT and the mask with a few tumours, and the width that each leaves open, anywhere from mid-lumen to wall."""
-    owners, kept = best_balls(tree.points, tree.radii, lumen.points), np.ones(len(lumen), bool)
-    sites: list[tuple[int, Site]] = []
+    cutter, sites = Cutter(lumen, tree), list[tuple[int, Site]]()
     for point in rng.permutation(np.flatnonzero(tree.radii > LEAST_RADIUS_MM)).tolist():
         run, open_mm = np.array(upwards(tree, point, rng.uniform(*LENGTH_MM))), int(rng.choice(OPEN_MM))
         ends = [upwards(tree, run[-1], 4)[-1], min(point + 4, len(tree.points) - 1)]
         crowded = any(np.linalg.norm(site.beyond - tree.points[point]) < APART_MM for _, site in sites)
         if crowded or ends[0] < 10 or np.ptp(tree.branch_of[[*run, ends[1]]]):
             continue
-        removed = np.isin(owners, run)
-        left = lumen.subset(kept & ~removed)
-        pieces, at = left.pieces(), left.find_points(tree.points[ends])
-        if at.min() < 0 or pieces[at[0]] == pieces[at[1]]:
-            continue
-        kept &= ~removed
-        sideways = unit(np.cross(np.subtract(*tree.points[ends]), rng.normal(size=3)))
-        aside = sideways * rng.random() * max(tree.radii[run].min() - open_mm / 2, 0)
-        ct = painted(ct, lumen, tree, run, open_mm, aside)
-        (before, beyond), axis = left.points[at], tree.points[[ends[1], *run, ends[0]]]
-        sites.append((open_mm, Site("open" if open_mm else "plug", before, beyond, axis, tree.radii[run].max())))
-    return ct, lumen.subset(kept).to_mask(), sites
+        if site := cutter.cut("open" if open_mm else "plug", run):
+            sideways = unit(np.cross(np.subtract(*tree.points[ends]), rng.normal(size=3)))
+            aside = sideways * rng.random() * max(tree.radii[run].min() - open_mm / 2, 0)
+            ct = painted(ct, lumen, tree, run, open_mm, aside)
+            sites.append((open_mm, site))
+    return ct, cutter.left.to_mask(), sites
 
 
 def main(cases: Path, rounds: int) -> None:
