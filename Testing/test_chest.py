@@ -102,6 +102,24 @@ def test_gas_behind_a_blurred_wall_is_lung_only_where_lung_is_around_it(phantom,
     assert chest.lungs.at(np.array([-85.0, 0, -75]))
 
 
+@pytest.mark.parametrize(
+    ("start", "end", "radius", "is_lung"),
+    [
+        ([0, -15, -75], [0, -15, -90], 28, False),
+        ([0, -35, -110], [0, -35, 70], 16, False),
+        ([0, 55, -60], [0, 55, -100], 22, True),
+    ],
+    ids=["a hiatal hernia", "a wide gullet", "a bulla behind the breastbone"],
+)
+def test_gas_between_the_lungs_is_lung_only_in_front(phantom, start, end, radius, is_lung):
+    ct, ends = phantom.ct.with_array(phantom.ct.array.copy()), np.array([start, end], float)
+    for margin, density in ((3, 30), (0, -1000)):
+        paint(ct, Tube(*ends, radius + margin), density)
+    chest = find_chest(ct)
+    assert chest.lungs.at(ends).tolist() == [is_lung] * 2
+    assert chest.lungs.at(np.array([[-70.0, 0, -75], [70, 0, -75]])).all()
+
+
 def test_the_black_base_of_a_lung_under_consolidation_is_not_bowel(phantom):
     ct = phantom.ct.with_array(phantom.ct.array.copy())
     left, level = ct.array[:, :, 175:], ct.nearest_index(np.array([0, 0, -60]))[0]

@@ -89,7 +89,7 @@ def find_chest(ct: Volume) -> Chest:
     below = np.array([_apex(lungs, coarse), trachea.any(axis=(1, 2)).argmax()])
     larynx = 1 + int((below + np.rint([ABOVE_APEX_MM, ABOVE_CARINA_MM] / coarse.spacing[0])).max())
     region[larynx:] = trachea[larynx:] = lungs[larynx:] = False
-    lungs &= ~bowel_gas(coarse, lungs)  # the region keeps it, so that a mistake here costs no airway
+    lungs &= ~bowel_gas(coarse, lungs, trachea)  # the region keeps it, so that a mistake here costs no airway
     thick, high, wide = coarse.spacing / 10
     cut_cm2 = float(high * (wide * lungs[[0, -1]].sum() + thick * lungs[edge].sum()))
     return Chest(coarse.with_array(lungs), coarse.with_array(trachea), coarse.with_array(region), cut_cm2)
