@@ -5,7 +5,6 @@ from repair.gaps import proposal
 from repair.gaps.orphans import for_orphans
 from repair.gaps.pieces import Pieces
 from repair.phantom import Tube, paint
-from repair.review.findings import is_finding
 
 DENSE, FALSE, OPEN, FAINT = [0, 0.8, 0.2], [0, 0.95, 0.05], [0.9, 0.1, 0], [0.45, 0.549, 0.001]
 
@@ -39,12 +38,16 @@ def test_orphans_only_move_probability_to_obstruction_whatever_the_order(seed):
     assert for_orphans(before[order], joined[order, ::-1], thin_mm, 0) == pytest.approx(after[order])
 
 
-def test_a_lost_lobe_is_listed_and_a_wide_pocket_as_long_is_not(phantom, chest, cut, monkeypatch):
+@pytest.mark.parametrize(("density", "label"), [(30, "obstruction"), (-1000, "airway")])
+def test_a_lost_lobe_is_blocked_unless_air_runs_through_and_a_wide_pocket_is_neither(
+    phantom, chest, cut, monkeypatch, density, label
+):
     mask = cut((3, 0.3, 0.6))
+    ct = phantom.ct.with_array(np.where(phantom.lumen.array & ~mask.array, np.int16(density), phantom.ct.array))
     paint(mask, Tube(np.array([0.0, -16, -115]), np.array([0.0, -16, -5]), 6), True)
     pieces = Pieces(mask)
     monkeypatch.setattr(proposal, "classify", lambda candidates, *_: np.tile(DENSE, (len(candidates), 1)))
-    links = proposal.propose_links(phantom.ct, pieces, chest, proposal.find_root(pieces, chest), None)
+    links = proposal.propose_links(ct, pieces, chest, proposal.find_root(pieces, chest), None)
     lobe, pocket = pieces.at(np.array([phantom.tubes[3].end, [0, -16, -60]]))
-    listed = {int(pieces.at(np.array(link.points[-1]))): is_finding(link) for link in links if link.first_choice}
-    assert listed[lobe] and not listed[pocket]
+    found = {int(pieces.at(np.array(link.points[-1]))): link.label for link in links if link.first_choice}
+    assert (found[lobe], found[pocket]) == (label, "parenchyma")
