@@ -120,6 +120,14 @@ def test_gas_between_the_lungs_is_lung_only_in_front(phantom, start, end, radius
     assert chest.lungs.at(np.array([[-70.0, 0, -75], [70, 0, -75]])).all()
 
 
+def test_a_small_black_lung_beside_the_midline_is_no_hernia(phantom):
+    ct = phantom.ct.with_array(phantom.ct.array.copy())
+    left = ct.array[:, :, 172:]
+    left[:] = np.where(left[0] > -500, 30, left)
+    left[30:195, 70:175, 8:50] = -990
+    assert find_chest(ct).lungs.at(np.array([-25.0, -35, -60]))
+
+
 def test_the_black_base_of_a_lung_under_consolidation_is_not_bowel(phantom):
     ct = phantom.ct.with_array(phantom.ct.array.copy())
     left, level = ct.array[:, :, 175:], ct.nearest_index(np.array([0, 0, -60]))[0]

@@ -10,6 +10,7 @@ _CORE = 2, 3, 3  # cells; a hole in the diaphragm is smaller
 _LEAST_MM3, _LUNG_MM3 = 300, 5000  # a core of gas, and one of lung
 _OPEN = 0.35  # of its surface: bowel has lung on less, and a bulla on more
 _MEDIAL = 0.65  # of the lungs' median distance from the midline
+_SMALL_LUNG = 0.2  # of both: a pocket with more is a shrunken lung, however black it is
 
 
 def bowel_gas(coarse: Volume, lungs: np.ndarray, trachea: np.ndarray) -> np.ndarray:
@@ -24,7 +25,8 @@ def bowel_gas(coarse: Volume, lungs: np.ndarray, trachea: np.ndarray) -> np.ndar
         label_sizes(cores, within) * coarse.voxel_mm3
         for within in (lungs, coarse.array < _GAS_HU, between, np.s_[:half, ...], np.s_[half:, ...])
     )
-    pockets = (volumes > _LEAST_MM3) & (black > volumes / 2) & (low > 0) & ((high == 0) | (medial > volumes / 2))
+    hernias = (medial > volumes / 2) & (low > 0) & (volumes < _SMALL_LUNG * below[-1] * coarse.voxel_mm3)
+    pockets = (volumes > _LEAST_MM3) & (black > volumes / 2) & ((high == 0) | hernias)
     if pockets.any():
         from skimage.segmentation import watershed  # Slicer imports this file, and has no scikit-image
 
