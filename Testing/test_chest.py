@@ -124,7 +124,7 @@ def test_a_small_black_lung_beside_the_midline_is_no_hernia(phantom):
     ct = phantom.ct.with_array(phantom.ct.array.copy())
     left = ct.array[:, :, 172:]
     left[:] = np.where(left[0] > -500, 30, left)
-    left[30:195, 70:175, 8:50] = -990
+    left[30:195, 70:175, 3:41] = -990
     assert find_chest(ct).lungs.at(np.array([-25.0, -35, -60]))
 
 
