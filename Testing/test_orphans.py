@@ -9,10 +9,10 @@ from repair.phantom import Tube, paint
 DENSE, FALSE, OPEN, FAINT = [0, 0.8, 0.2], [0, 0.95, 0.05], [0.9, 0.1, 0], [0.45, 0.549, 0.001]
 
 
-def labels(candidates, thin_mm):
+def labels(candidates, length_mm):
     """Of candidates given as (piece, piece, probabilities). Piece 0 is the tree."""
     joined, probabilities = np.array([each[:2] for each in candidates]), np.array([each[2] for each in candidates])
-    return for_orphans(probabilities, joined, np.array([3000, *thin_mm]), 0).argmax(axis=1).tolist()
+    return for_orphans(probabilities, joined, np.array([3000, *length_mm]), 0).argmax(axis=1).tolist()
 
 
 def test_only_the_best_way_from_a_whole_branch_becomes_an_obstruction():
@@ -30,24 +30,24 @@ def test_an_orphan_whose_best_way_is_open_is_neither_joined_nor_called_blocked()
 @pytest.mark.parametrize("seed", range(5))
 def test_orphans_only_move_probability_to_obstruction_whatever_the_order(seed):
     rng = np.random.default_rng(seed)
-    before, joined, thin_mm = rng.dirichlet([1, 6, 1], 200), rng.integers(60, size=(200, 2)), rng.exponential(200, 60)
-    after, order = for_orphans(before, joined, thin_mm, 0), rng.permutation(200)
+    before, joined, length_mm = rng.dirichlet([1, 6, 1], 200), rng.integers(60, size=(200, 2)), rng.exponential(200, 60)
+    after, order = for_orphans(before, joined, length_mm, 0), rng.permutation(200)
     assert after.sum(axis=1) == pytest.approx(1)
     assert np.all(after[:, 2] >= before[:, 2] - 1e-12) and np.any(after[:, 2] > before[:, 2] + 0.1)
     assert after[:, 0] / after[:, 1] == pytest.approx(before[:, 0] / before[:, 1])
-    assert for_orphans(before[order], joined[order, ::-1], thin_mm, 0) == pytest.approx(after[order])
+    assert for_orphans(before[order], joined[order, ::-1], length_mm, 0) == pytest.approx(after[order])
 
 
 @pytest.mark.parametrize(("density", "label"), [(30, "obstruction"), (-1000, "airway")])
-def test_a_lost_lobe_is_blocked_unless_air_runs_through_and_a_wide_pocket_is_neither(
+def test_a_lost_branch_is_blocked_unless_air_runs_through_and_a_wide_pocket_is_neither(
     phantom, chest, cut, monkeypatch, density, label
 ):
-    mask = cut((3, 0.3, 0.6))
+    mask = cut((11, 0.3, 0.6))
     ct = phantom.ct.with_array(np.where(phantom.lumen.array & ~mask.array, np.int16(density), phantom.ct.array))
     paint(mask, Tube(np.array([0.0, -16, -115]), np.array([0.0, -16, -5]), 6), True)
     pieces = Pieces(mask)
     monkeypatch.setattr(proposal, "classify", lambda candidates, *_: np.tile(DENSE, (len(candidates), 1)))
     links = proposal.propose_links(ct, pieces, chest, proposal.find_root(pieces, chest), None)
-    lobe, pocket = pieces.at(np.array([phantom.tubes[3].end, [0, -16, -60]]))
+    branch, pocket = pieces.at(np.array([phantom.tubes[11].end, [0, -16, -60]]))
     found = {int(pieces.at(np.array(link.points[-1]))): link.label for link in links if link.first_choice}
-    assert (found[lobe], found[pocket]) == (label, "parenchyma")
+    assert (found[branch], found[pocket]) == (label, "parenchyma")

@@ -14,7 +14,7 @@ from repair.gaps.channels import through_channels
 from repair.gaps.classifier import GapNetwork, classify, obstruction_as
 from repair.gaps.clutter import among_strays
 from repair.gaps.link import LABELS, Link
-from repair.gaps.orphans import for_orphans, thin_lengths_mm
+from repair.gaps.orphans import branch_lengths, for_orphans
 from repair.gaps.pieces import Pieces
 from repair.gaps.sampler import CtSampler
 from repair.imaging.chest import Chest
@@ -64,7 +64,7 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
     ties = tying(joined, probabilities[:, LABELS.index("parenchyma")], widest, root_piece)
     barred = through_trachea_wall(ends, chest) | adrift(ends, joined, ties, root_piece, chest)
     probabilities[barred] = obstruction_as("parenchyma", probabilities[barred])
-    probabilities = for_orphans(probabilities, joined, thin_lengths_mm(lines, piece_of, len(widest)), root_piece)
+    probabilities = for_orphans(probabilities, joined, branch_lengths(lines, piece_of, pieces.volumes_mm3), root_piece)
     candidates, probabilities, narrowest = through_channels(candidates, probabilities, joined, sampler)
     probabilities = among_strays(probabilities, joined, pieces.volumes_mm3)
     ties = probabilities.argmax(axis=1) != LABELS.index("parenchyma")
