@@ -4,6 +4,7 @@ import pytest
 from repair.gaps import proposal
 from repair.gaps.orphans import for_orphans
 from repair.gaps.pieces import Pieces
+from repair.imaging.curves import lengths
 from repair.phantom import Tube, paint
 
 DENSE, FALSE, OPEN, FAINT = [0, 0.8, 0.2], [0, 0.95, 0.05], [0.9, 0.1, 0], [0.45, 0.549, 0.001]
@@ -42,12 +43,17 @@ def test_orphans_only_move_probability_to_obstruction_whatever_the_order(seed):
 def test_a_lost_branch_is_blocked_unless_air_runs_through_and_a_wide_pocket_is_neither(
     phantom, chest, cut, monkeypatch, density, label
 ):
-    mask = cut((11, 0.3, 0.6))
+    mask = cut((7, 0.45, 0.75))
     ct = phantom.ct.with_array(np.where(phantom.lumen.array & ~mask.array, np.int16(density), phantom.ct.array))
     paint(mask, Tube(np.array([0.0, -16, -115]), np.array([0.0, -16, -5]), 6), True)
     pieces = Pieces(mask)
-    monkeypatch.setattr(proposal, "classify", lambda candidates, *_: np.tile(DENSE, (len(candidates), 1)))
+
+    def classify(candidates, sampler, network):
+        """Doubts every link, and the shortest least."""
+        return DENSE + np.outer(lengths(candidates.routes), [0, 1e-4, -1e-4])
+
+    monkeypatch.setattr(proposal, "classify", classify)
     links = proposal.propose_links(ct, pieces, chest, proposal.find_root(pieces, chest), None)
-    branch, pocket = pieces.at(np.array([phantom.tubes[11].end, [0, -16, -60]]))
+    branch, pocket = pieces.at(np.array([phantom.tubes[7].end, [0, -16, -60]]))
     found = {int(pieces.at(np.array(link.points[-1]))): link.label for link in links if link.first_choice}
     assert (found[branch], found[pocket]) == (label, "parenchyma")
