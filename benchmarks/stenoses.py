@@ -23,6 +23,11 @@ LENGTH_MM, OPEN_MM, LEAST_RADIUS_MM, APART_MM = (5, 15), (0, 2, 3, 4), 2.5, 40
 FATES = ("joined", "obstruction", "neither")
 
 
+def _ends_of(tree: AirwayTree, run: np.ndarray) -> list[int]:
+    """A point a little above a `run` that leads upwards, and one a little below it."""
+    return [upwards(tree, run[-1], 4)[-1], min(run[0] + 4, len(tree.points) - 1)]
+
+
 class Cutter:
     """Takes stretches out of a lumen, whose centreline is `tree`."""
 
@@ -33,8 +38,7 @@ class Cutter:
     def cut(self, kind: str, run: np.ndarray) -> Site | None:
         """`run` leads upwards. Unless the cut parts the lumen, it is not made."""
         tree, kept = self._tree, ~np.isin(self._owners, run)
-        ends = [upwards(tree, run[-1], 4)[-1], min(run[0] + 4, len(tree.points) - 1)]
-        left = self.left.subset(kept)
+        ends, left = _ends_of(tree, run), self.left.subset(kept)
         pieces, at = left.pieces(), left.find_points(tree.points[ends])
         if at.min() < 0 or pieces[at[0]] == pieces[at[1]]:
             return None
@@ -50,7 +54,7 @@ def narrowed(
     cutter, sites = Cutter(lumen, tree), list[tuple[int, Site]]()
     for point in rng.permutation(np.flatnonzero(tree.radii > LEAST_RADIUS_MM)).tolist():
         run, open_mm = np.array(upwards(tree, point, rng.uniform(*LENGTH_MM))), int(rng.choice(OPEN_MM))
-        ends = [upwards(tree, run[-1], 4)[-1], min(point + 4, len(tree.points) - 1)]
+        ends = _ends_of(tree, run)
         crowded = any(np.linalg.norm(site.beyond - tree.points[point]) < APART_MM for _, site in sites)
         if crowded or ends[0] < 10 or np.ptp(tree.branch_of[[*run, ends[1]]]):
             continue

@@ -21,11 +21,11 @@ def bowel_gas(coarse: Volume, lungs: np.ndarray, trachea: np.ndarray) -> np.ndar
     gas, half = np.zeros_like(lungs), int(np.searchsorted(below, below[-1] / 2))
     cores, _ = ndimage.label(ndimage.minimum_filter(lungs & (coarse.array < _CLEAR_HU), _CORE))
     between = _along_gullet(coarse, lungs, trachea)
-    volumes, black, medial, low, high = (
+    volumes, black, medial, high = (
         label_sizes(cores, within) * coarse.voxel_mm3
-        for within in (lungs, coarse.array < _GAS_HU, between, np.s_[:half, ...], np.s_[half:, ...])
+        for within in (lungs, coarse.array < _GAS_HU, between, np.s_[half:, ...])
     )
-    hernias = (medial > volumes / 2) & (low > 0) & (volumes < _SMALL_LUNG * below[-1] * coarse.voxel_mm3)
+    hernias = (medial > volumes / 2) & (high < volumes) & (volumes < _SMALL_LUNG * below[-1] * coarse.voxel_mm3)
     pockets = (volumes > _LEAST_MM3) & (black > volumes / 2) & ((high == 0) | hernias)
     if pockets.any():
         from skimage.segmentation import watershed  # Slicer imports this file, and has no scikit-image
