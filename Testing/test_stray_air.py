@@ -142,14 +142,15 @@ def test_a_run_leaves_out_the_gullet_and_says_where_it_opens(phantom, tmp_path, 
 
 @pytest.mark.parametrize(
     ("start", "label"),
-    [([0, 45, 30], "parenchyma"), ([45, 45, -25], "obstruction")],
-    ids=["in the mediastinum", "in the lung"],
+    [([0, 45, 30], "parenchyma"), ([0, 45, 55], "parenchyma"), ([45, 45, -25], "obstruction")],
+    ids=["in the mediastinum", "in a sheet of air that passes for lung", "in the lung"],
 )
 def test_loose_pockets_of_air_have_a_plug_between_them_only_in_the_lung(phantom, chest, monkeypatch, start, label):
     trachea = painted(phantom.lumen.with_array(np.zeros(phantom.lumen.shape, bool)), phantom.tubes[0])
     pockets = [tube(np.add(start, [0, 0, up]), np.add(start, [0, 0, up + 8]), 1.5) for up in (0, 15)]
     pieces = Pieces(painted(trachea, *pockets))
     monkeypatch.setattr(proposal, "classify", lambda candidates, *_: np.tile([0, 0.1, 0.9], (len(candidates), 1)))
-    everywhere = replace(chest, region=chest.region.with_array(np.ones(chest.region.shape, bool)))
+    lungs = painted(chest.lungs, *(tube([right, 45, 53], [right, 45, 85], 2.5) for right in range(-20, 21, 2)))
+    everywhere = replace(chest, lungs=lungs, region=chest.region.with_array(np.ones(chest.region.shape, bool)))
     links = proposal.propose_links(phantom.ct, pieces, everywhere, proposal.find_root(pieces, chest), None)
     assert [link.label for link in links if link.first_choice] == [label]

@@ -1,6 +1,7 @@
 """Where no airway runs. Up close, tissue between two pockets of air looks the same as a plug in a bronchus."""
 
 import numpy as np
+from scipy import ndimage
 
 from repair.gaps.pieces import Pieces
 from repair.imaging.chest import Chest
@@ -8,7 +9,7 @@ from repair.imaging.voxels import components
 
 _ABOVE_FORK_MM = 15  # the main bronchi have parted from the trachea's axis by this far above the carina
 _HILUM_MM = 100  # from the carina; a lobe that is cut off from the tree still comes nearer than this
-_IN_LUNG = 0.2  # of a bronchus: its wall makes the rest too dense to count as lung
+_AROUND_MM, _IN_LUNG = 6, 0.2  # of a lobe's airway: most of its volume can lie in the hilum
 _SURELY_FALSE, _POCKET_MM = 0.95, 3.5  # such a candidate does not tie so wide a pocket of gas to the tree
 
 
@@ -33,7 +34,14 @@ def adrift(ends: np.ndarray, joined: np.ndarray, ties: np.ndarray, root_piece: i
     return ~np.isin(clusters[joined[:, 0]], clusters[np.append(central, root_piece)])
 
 
-def in_soft_tissue(joined: np.ndarray, ties: np.ndarray, pieces: Pieces, root_piece: int, chest: Chest) -> np.ndarray:
+def lying_in_lung(pieces: Pieces, chest: Chest) -> np.ndarray:
+    """Which pieces have lung around them. A sheet of air in fat can pass for lung, but has none beside it."""
+    lungs = chest.lungs
+    around = ndimage.uniform_filter(lungs.array, 2 * np.rint(_AROUND_MM / lungs.spacing).astype(int) + 1, np.float32)
+    return pieces.shares_in(lungs.with_array(around > 0.5)) > _IN_LUNG
+
+
+def in_soft_tissue(joined: np.ndarray, ties: np.ndarray, in_lung: np.ndarray, root_piece: int) -> np.ndarray:
     """Which candidates join two pockets outside the lungs that none of `ties` holds to the tree, as under the skin."""
-    clusters = components(len(pieces.sizes), *joined[ties].T)
-    return ~((clusters == clusters[root_piece]) | (pieces.shares_in(chest.lungs) > _IN_LUNG))[joined].any(axis=1)
+    clusters = components(len(in_lung), *joined[ties].T)
+    return ~((clusters == clusters[root_piece]) | in_lung)[joined].any(axis=1)

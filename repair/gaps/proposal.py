@@ -7,7 +7,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from repair.errors import InputError
-from repair.gaps.anatomy import adrift, in_soft_tissue, through_trachea_wall, tying
+from repair.gaps.anatomy import adrift, in_soft_tissue, lying_in_lung, through_trachea_wall, tying
 from repair.gaps.calibre import fit_to_lumen
 from repair.gaps.candidates import Candidates, find_candidates
 from repair.gaps.channels import through_channels
@@ -64,11 +64,13 @@ def propose_links(ct: Volume, pieces: Pieces, chest: Chest, root: np.ndarray, ne
     ties = tying(joined, probabilities[:, LABELS.index("parenchyma")], widest, root_piece)
     barred = through_trachea_wall(ends, chest) | adrift(ends, joined, ties, root_piece, chest)
     probabilities[barred] = obstruction_as("parenchyma", probabilities[barred])
-    probabilities = for_orphans(probabilities, joined, branch_lengths(lines, piece_of, pieces.volumes_mm3), root_piece)
+    in_lung = lying_in_lung(pieces, chest)
+    branch_mm = branch_lengths(lines, piece_of, pieces.volumes_mm3) * in_lung
+    probabilities = for_orphans(probabilities, joined, branch_mm, root_piece)
     candidates, probabilities, narrowest = through_channels(candidates, probabilities, joined, sampler)
     probabilities = among_strays(probabilities, joined, pieces.volumes_mm3)
     ties = probabilities.argmax(axis=1) != LABELS.index("parenchyma")
-    barred = in_soft_tissue(joined, ties, pieces, root_piece, chest)
+    barred = in_soft_tissue(joined, ties, in_lung, root_piece)
     probabilities[barred] = obstruction_as("parenchyma", probabilities[barred])
 
     order = by_merit(candidates, probabilities, widest[joined])
