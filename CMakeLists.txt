@@ -116,6 +116,7 @@ set(LIBRARY_SCRIPTS
   repair/imaging/lungs.py
   repair/imaging/masks.py
   repair/imaging/nifti.py
+  repair/imaging/pleura.py
   repair/imaging/posture.py
   repair/imaging/surface.py
   repair/imaging/trachea.py

@@ -6,6 +6,7 @@ Each scan set aside is made worse, and judged by the tree of the scan as it was.
 import argparse
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -41,7 +42,7 @@ def worse_copies(name: str, count: int) -> Iterator[tuple[Subject, Chest]]:
         shrinking = copy.region.affine @ np.linalg.inv(subject.region.affine)
         masks = chest.lungs, chest.trachea, chest.region
         lungs, trachea, region = (Volume(mask.array, shrinking @ mask.affine) for mask in masks)
-        yield copy, Chest(lungs, trachea, region, chest.cut_cm2)
+        yield copy, replace(chest, lungs=lungs, trachea=trachea, region=region)
 
 
 def judged(subject: Subject, chest: Chest, pieces: Pieces) -> list[Verdict]:

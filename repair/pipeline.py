@@ -244,6 +244,11 @@ def _warnings(ct: Volume, chest: Chest, missed_lungs: list[str]) -> list[str]:
         warnings.append(f"Slices are {ct.spacing.max():.3g} mm apart, so thin airways will be missing.")
     if chest.cut_cm2 > _NOTABLE_CUT_CM2:
         warnings.append("The lungs run out of the scan, so the tree and its measures cover only part of them.")
+    if chest.pleural_ml:
+        warnings.append(
+            f"About {round(chest.pleural_ml, -1):.0f} mL of air along the chest wall holds no vessel, as in a "
+            "pneumothorax. The lungs' volume and density leave it out."
+        )
     warnings += [
         f"The tree does not reach the {side} lung. Look for an obstruction or a missed link in its main bronchus."
         for side in missed_lungs

@@ -10,6 +10,7 @@ from scipy import ndimage
 from repair.errors import InputError
 from repair.imaging.bowel import bowel_gas
 from repair.imaging.columns import IN_SLICE, LUMEN_HU
+from repair.imaging.pleura import pleural_air
 from repair.imaging.posture import check_posture
 from repair.imaging.trachea import central_airway, forks
 from repair.imaging.volume import LPS, Volume, label_sizes, voxel_indices
@@ -30,13 +31,14 @@ _AROUND_CARINA_MM = np.array([12, 35, 55])
 class Chest:
     """Boolean masks on one coarse grid. `region` holds the other two and whatever else may hold an airway.
 
-    `cut_cm2` is the area over which the lungs run out of the scan.
+    `cut_cm2` is the area over which the lungs run out of the scan. `pleural_ml` is the air of a pneumothorax.
     """
 
     lungs: Volume
     trachea: Volume
     region: Volume
     cut_cm2: float
+    pleural_ml: float
 
     @property
     def fork(self) -> np.ndarray:
@@ -90,9 +92,12 @@ def find_chest(ct: Volume) -> Chest:
     larynx = 1 + int((below + np.rint([ABOVE_APEX_MM, ABOVE_CARINA_MM] / coarse.spacing[0])).max())
     region[larynx:] = trachea[larynx:] = lungs[larynx:] = False
     lungs &= ~bowel_gas(coarse, lungs, trachea)  # the region keeps it, so that a mistake here costs no airway
+    pleural = pleural_air(coarse, lungs)
+    lungs &= ~pleural
     thick, high, wide = coarse.spacing / 10
     cut_cm2 = float(high * (wide * lungs[[0, -1]].sum() + thick * lungs[edge].sum()))
-    return Chest(coarse.with_array(lungs), coarse.with_array(trachea), coarse.with_array(region), cut_cm2)
+    pleural_ml = float(pleural.sum() * coarse.voxel_mm3 / 1000)
+    return Chest(coarse.with_array(lungs), coarse.with_array(trachea), coarse.with_array(region), cut_cm2, pleural_ml)
 
 
 def block_means(ct: Volume, of: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Volume:
