@@ -115,6 +115,7 @@ set(LIBRARY_SCRIPTS
   repair/imaging/limits.py
   repair/imaging/lungs.py
   repair/imaging/masks.py
+  repair/imaging/morphology.py
   repair/imaging/nifti.py
   repair/imaging/pleura.py
   repair/imaging/posture.py

@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 from repair.gaps.calibre import fit_to_lumen
 from repair.gaps.sampler import CtSampler
 from repair.imaging.curves import cross_planes, evenly_spaced, lengths
+from repair.imaging.morphology import dilated, eroded
 from repair.imaging.volume import LPS, Volume
 from repair.imaging.voxels import ALL_NEIGHBOURS, FACES, Voxels
 from repair.phantom import Tube, paint
@@ -119,3 +120,13 @@ def test_a_thin_link_along_the_wall_of_a_wide_lumen_is_centred_and_widened_to_it
     assert np.allclose(fitted[[0, -1]], points[[0, -1]])
     assert np.linalg.norm(np.cross(fitted[10:-10] - middle, along), axis=1).max() < 0.5
     assert radii[10:-10] == pytest.approx(radius - 0.4, abs=0.5)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_growing_and_shrinking_a_mask_give_scipys_result_up_to_the_edges(seed):
+    rng = np.random.default_rng(seed)
+    specks, reach = rng.random((5, 30, 41)) < 0.001, rng.integers(0, 9, 3)
+    specks[0, 0, -1] = True
+    before = specks.copy()
+    assert np.array_equal(dilated(specks, reach), ndimage.maximum_filter(before, 2 * reach + 1))
+    assert np.array_equal(eroded(~specks, reach), ndimage.minimum_filter(~before, 2 * reach + 1))

@@ -25,6 +25,7 @@ from repair.tree.anatomy import LOBES
 from training.data import DATA, DICOM_SCAN, SET_ASIDE_SCANS, load_mask, load_scan, mask_path, scan_path
 
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the public scans are not in ../shared/data")
+TREE_ONLY = AnalysisOptions(cavity="none", atlas=None)
 
 
 @pytest.mark.parametrize("name", SET_ASIDE_SCANS)
@@ -45,14 +46,14 @@ def test_a_real_scan_gives_one_tree_that_holds_the_consensus_and_goes_deeper_wit
 
 def test_slices_of_5_mm_lose_no_lobe(tmp_path):
     write_volume(thick_slices(load_scan("COVID-19-NY-SBU-A042359"), 5), tmp_path / "ct.nii")
-    case = pipeline.run(tmp_path / "ct.nii", tmp_path / "case", options=AnalysisOptions(cavity="none"))
+    case = pipeline.run(tmp_path / "ct.nii", tmp_path / "case", options=TREE_ONLY)
     assert set(LOBES).isdisjoint(case.analysis.labelling.missing)
 
 
 def test_the_deep_setting_doubles_the_peer_on_a_smooth_kernel_without_a_leak(tmp_path):
     name = "LIDC-IDRI-0004"
     with scan_path(name) as scan:
-        case = pipeline.run(scan, tmp_path / "case", settings=pipeline.Settings(deep=True))
+        case = pipeline.run(scan, tmp_path / "case", settings=pipeline.Settings(deep=True), options=TREE_ONLY)
     depth = measure(load_scan(name), case.airways, load_mask(name), load_mask(name, "raw"))
     assert depth.length_gain >= 2.2 and depth.found >= 0.96
     assert depth.leak_ml < 0.1 and depth.tangle_mm < 20
@@ -61,7 +62,7 @@ def test_the_deep_setting_doubles_the_peer_on_a_smooth_kernel_without_a_leak(tmp
 @pytest.mark.parametrize("name", ["LIDC-IDRI-0004", "LIDC-IDRI-0314", "NSCLC-Radiogenomics-R01-001"])
 def test_a_lung_lost_to_a_broken_main_bronchus_comes_back(name, tmp_path):
     with scan_path(name) as scan:
-        case = pipeline.run(scan, tmp_path / "case", mask_path(name, "broken"))
+        case = pipeline.run(scan, tmp_path / "case", mask_path(name, "broken"), options=TREE_ONLY)
     assert recovered_share(case, load_mask(name)) >= 0.97
 
 

@@ -12,6 +12,7 @@ from benchmarks.depth import outside
 from benchmarks.trials import Trial, main
 from repair.case import Case
 from repair.imaging.chest import Chest, find_chest
+from repair.imaging.morphology import dilated
 from repair.imaging.volume import Volume, voxel_indices
 from repair.imaging.voxels import Voxels
 
@@ -43,7 +44,7 @@ def painted(ct: Volume, smooth: np.ndarray, chest: Chest, clean: Case, disease: 
     middle = np.array([carina[0], *(low + high)[1:] / 2])
     cells = chest.region.to_ras(np.moveaxis(np.indices(chest.region.shape), 0, -1))
     chosen = disease.where(*np.moveaxis(2 * (cells - middle) / (high - low), -1, 0))
-    chosen &= ndimage.maximum_filter(chest.region.array, 3) & ~ndimage.maximum_filter(chest.trachea.array, 5)
+    chosen &= dilated(chest.region.array, 1) & ~dilated(chest.trachea.array, 2)
     dense = chest.region.with_array(chosen).resampled_like(ct).array
     lumen = clean.airways.with_array(clean.airways.array & (~dense | disease.bronchograms))
     spared = ndimage.gaussian_filter(lumen.array.astype(np.float32), 0.4 / ct.spacing)

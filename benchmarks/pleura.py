@@ -11,6 +11,7 @@ from scipy import ndimage
 
 from repair.imaging.chest import block_means, find_chest
 from repair.imaging.files import AIR_HU
+from repair.imaging.morphology import closed, dilated, eroded
 from repair.imaging.volume import LPS, Volume, bounding_box, voxel_indices
 from repair.phantom import Tube, paint
 from training.data import SET_ASIDE_SCANS, TRAINING_SCANS, load_mask, load_scan
@@ -28,7 +29,7 @@ class Lung:
         self._ct, self._box, self._left, self._rng = ct, bounding_box(whole), left, rng
         self._hu, self._own = ct.array[self._box].astype(np.float32), whole[self._box]
         self._smooth = ndimage.gaussian_filter(self._hu, 0.8 / ct.spacing)
-        self._airway = ndimage.maximum_filter(lumen.array[self._box], 2 * np.rint(1.4 / ct.spacing).astype(int) + 1)
+        self._airway = dilated(lumen.array[self._box], np.rint(1.4 / ct.spacing).astype(int))
         air = ct.array[chest.trachea.with_array(ndimage.binary_erosion(chest.trachea.array)).resampled_like(ct).array]
         grain = ndimage.gaussian_filter(rng.standard_normal(self._hu.shape, np.float32), (0, 0.8, 0.8))
         # Scatter greys the air, but not past that in the trachea or the blackest lung.
@@ -42,7 +43,7 @@ class Lung:
         moved = partial(ndimage.affine_transform, matrix=1 / np.array(scales), offset=anchor - anchor / scales, order=1)
         lung = moved(self._own.astype(np.float32))
         usual = np.median(self._smooth[self._own])
-        inner = ndimage.minimum_filter(self._own, 2 * np.rint(3 / self._ct.spacing).astype(int) + 1)
+        inner = eroded(self._own, np.rint(3 / self._ct.spacing).astype(int))
         hu = moved(np.where(inner | (self._smooth < usual), self._hu, usual))  # the chest wall's blur stays behind
         denser = np.minimum(hu + (usual + 1000) * (1 / np.prod(scales) - 1), np.maximum(hu, 30))
         ct, air = (
@@ -86,11 +87,11 @@ class Lung:
 
 def _one_side(lungs: np.ndarray, left: bool) -> np.ndarray:
     """With its vessels. The lungs meet in front, so each takes what is nearer to its core."""
-    closed = ndimage.binary_fill_holes(ndimage.minimum_filter(ndimage.maximum_filter(lungs, 5), 5))
+    filled = ndimage.binary_fill_holes(closed(lungs, 2))
     aside = (np.arange(lungs.shape[2]) - voxel_indices(lungs)[:, 2].mean()) * (1 if left else -1)
-    cores = ndimage.minimum_filter(closed, 7)
+    cores = eroded(filled, 3)
     own, other = (ndimage.distance_transform_edt(~(cores & side)) for side in (aside > 8, aside < -8))
-    return closed & (own < other)
+    return filled & (own < other)
 
 
 CONDITIONS: dict[str, Callable[[Lung], Painted]] = {

@@ -13,6 +13,7 @@ from benchmarks.variants import intubated
 from repair.case import Case
 from repair.imaging.chest import AERATED_HU, find_chest
 from repair.imaging.files import AIR_HU
+from repair.imaging.morphology import dilated
 from repair.imaging.volume import Volume, voxel_indices
 from repair.imaging.voxels import Voxels
 from repair.phantom import Tube, paint
@@ -100,7 +101,7 @@ class Patient:
         return self._ct.with_array(hu.clip(AIR_HU).astype(np.int16))
 
     def _grown(self, mask: np.ndarray, millimetres: float) -> np.ndarray:
-        return ndimage.maximum_filter(mask, 2 * np.rint(millimetres / self._ct.spacing).astype(int) + 1)
+        return dilated(mask, np.rint(millimetres / self._ct.spacing).astype(int))
 
     def _tube(self, axis: list[np.ndarray], radius: float) -> np.ndarray:
         tube = self._ct.with_array(np.zeros(self._ct.shape, bool))

@@ -11,6 +11,7 @@ from benchmarks.pictures import Stretch, draw_stretches
 from repair.case import read_case
 from repair.imaging.chest import find_chest
 from repair.imaging.curves import lengths, unit
+from repair.imaging.morphology import eroded
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import ALL_NEIGHBOURS, Voxels
 from training.data import load_scan
@@ -25,7 +26,7 @@ _SHOWN = 50
 def walled_voxels(ct: Volume, tree: Volume) -> Voxels:
     """Those clear of `tree` that pass in any of 13 directions."""
     lungs = find_chest(ct).lungs
-    inner = lungs.with_array(ndimage.minimum_filter(lungs.array, 3))
+    inner = lungs.with_array(eroded(lungs.array, 1))
     around = ndimage.uniform_filter(ct.array, 2 * np.rint(2 / ct.spacing).astype(int) + 1)
     dark = Voxels.of(ct.with_array((ct.array < -500) & (ct.array < around - _DARKER_HU)))
     dark = dark.subset(inner.at(dark.points))

@@ -14,6 +14,7 @@ from repair.gaps.classifier import load_classifier
 from repair.gaps.pieces import Pieces
 from repair.gaps.proposal import find_root, propose_links
 from repair.imaging.chest import Chest
+from repair.imaging.morphology import dilated
 from repair.imaging.volume import Volume, voxel_indices
 from repair.imaging.voxels import Voxels
 from repair.segment.hardware import choose_hardware
@@ -110,7 +111,7 @@ def label(scan: Volume, chest: Chest, consensus: Volume, model: Model, lenience:
     doubtful[tuple(air[in_trachea].T)] = True  # the consensus may stop short of the larynx
     other_air = air[~in_lung & ~in_trachea]
     rng = np.random.default_rng(0)
-    wrong = seen.array & ~doubtful & ~ndimage.maximum_filter(lumen > 0, 5)
+    wrong = seen.array & ~doubtful & ~dilated(lumen > 0, 2)
     wrong[own] = False
     centres = {
         "centreline": ct.to_index(lines.points),
@@ -143,7 +144,7 @@ def _resized(array: np.ndarray, shape: np.ndarray, order: int) -> np.ndarray:
 
 
 def _beside(mask: Volume) -> Volume:
-    return mask.with_array(ndimage.maximum_filter(mask.array, 3))
+    return mask.with_array(dilated(mask.array, 1))
 
 
 def _in_small_pockets(indices: np.ndarray, hu: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from repair.imaging.curves import unit
+from repair.imaging.morphology import dilated, eroded
 from repair.imaging.volume import Volume
 from repair.segment.resample import interpolation_matrix
 from repair.train import scanners
@@ -68,8 +69,8 @@ def draw_patch(subject: Subject, side: int, rng: np.random.Generator) -> np.ndar
         lumen = np.maximum(lumen, np.clip(0.5 + (THINNEST_MM - seen) / 0.5, 0, 1))
         lumen[faded] = 0
         trust = np.where(faded, np.where(unseen < _AXIS_MM, against_axis, _FADED), np.maximum(trust, seen < 1.6))
-        centreline = for_axis * (seen < _AXIS_MM) * ~ndimage.minimum_filter(lumen > 0.45, 5) * (mucus < 0.3)
-    trust = np.where(ndimage.maximum_filter((lumen > 0.1) | (trust < 1), 9), trust, _ADRIFT)
+        centreline = for_axis * (seen < _AXIS_MM) * ~eroded(lumen > 0.45, 2) * (mucus < 0.3)
+    trust = np.where(dilated((lumen > 0.1) | (trust < 1), 4), trust, _ADRIFT)
     image = (hu.clip(*WINDOW_HU) - MEAN_HU) / STD_HU
     return np.stack([image, lumen * (mucus < 0.6), trust, centreline], dtype=np.float32)
 

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
 from scipy.spatial import KDTree
 from scipy.special import softmax
 
 from repair.imaging.chest import Chest
 from repair.imaging.curves import cross_planes, ring, unit
+from repair.imaging.morphology import eroded
 from repair.imaging.volume import Volume, voxel_indices
 from repair.tree.centerlines import Centerlines
 
@@ -54,7 +54,7 @@ def _across(points: np.ndarray, directions: np.ndarray) -> np.ndarray:
 def parenchyma_contrast(ct: Volume, chest: Chest, count: int = 4000) -> np.ndarray:
     """`wall_contrast` at random aerated points of the lungs, which is what noise and vessels give by chance."""
     rng = np.random.default_rng(0)
-    inner = voxel_indices(ndimage.minimum_filter(chest.lungs.array, 3))
+    inner = voxel_indices(eroded(chest.lungs.array, 1))
     points = chest.lungs.to_ras(rng.choice(inner, count) + rng.uniform(-0.5, 0.5, (count, 3)))
     points = points[ct.at(points) < -700]
     return wall_contrast(ct, points, unit(rng.normal(size=points.shape)), np.full(len(points), 0.7))

@@ -10,6 +10,7 @@ from scipy import ndimage
 from repair.errors import InputError
 from repair.imaging.bowel import bowel_gas
 from repair.imaging.columns import IN_SLICE, LUMEN_HU
+from repair.imaging.morphology import dilated
 from repair.imaging.pleura import pleural_air
 from repair.imaging.posture import check_posture
 from repair.imaging.trachea import central_airway, forks
@@ -115,7 +116,7 @@ def block_means(ct: Volume, of: Callable[[np.ndarray], np.ndarray] = np.asarray)
 
 
 def _grown(mask: np.ndarray, grid: Volume, millimetres: float) -> np.ndarray:
-    return ndimage.maximum_filter(mask, 2 * np.ceil(millimetres / grid.spacing - 0.25).astype(int) + 1)
+    return dilated(mask, np.ceil(millimetres / grid.spacing - 0.25).astype(int))
 
 
 def _beyond_view(coarse: Volume) -> tuple[np.ndarray, np.ndarray]:
@@ -124,7 +125,7 @@ def _beyond_view(coarse: Volume) -> tuple[np.ndarray, np.ndarray]:
     edge[:, 1:-1, 1:-1] = False
     flat, _ = ndimage.label(coarse.array < PADDING_HU, IN_SLICE)
     padding = (label_sizes(flat, edge) > 0)[flat]
-    return padding, edge | ndimage.maximum_filter(padding, (1, 3, 3))
+    return padding, edge | dilated(padding, (0, 1, 1))
 
 
 def _air_in_body(coarse: Volume, padding: np.ndarray, edge: np.ndarray) -> np.ndarray:

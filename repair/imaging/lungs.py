@@ -7,6 +7,7 @@ from scipy import ndimage
 
 from repair.errors import InputError
 from repair.imaging.chest import Chest, block_means
+from repair.imaging.morphology import closed
 from repair.imaging.volume import LPS, Volume, bounding_box, voxel_indices
 from repair.imaging.voxels import Voxels
 
@@ -30,8 +31,7 @@ class Boundary:
 def measure_lungs(ct: Volume, chest: Chest, airways: Voxels) -> tuple[float, float, Boundary]:
     """The volume in mL, vessels included; the share below `EMPHYSEMA_HU`; and the surface. Airways are left out."""
     coarse = chest.lungs
-    closed = ndimage.minimum_filter(ndimage.maximum_filter(coarse.array, 3), 3) | coarse.array
-    outside, _ = ndimage.label(np.pad(~closed, 1, constant_values=True))
+    outside, _ = ndimage.label(np.pad(~closed(coarse.array, 1), 1, constant_values=True))
     lungs = (outside != 1)[1:-1, 1:-1, 1:-1]
     blocks = coarse.nearest_index(airways.points)
     tissue = lungs.copy()

@@ -4,13 +4,14 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import Delaunay
 
+from repair.imaging.morphology import closed, dilated, eroded
 from repair.imaging.volume import Volume, bounding_box, label_sizes, voxel_indices
 
 _BLACKEST, _AIR_HU = 0.3, (-1000, -960)  # scatter and grain grey the air: it is read at this percentile of the lungs
 _PURE_HU, _TISSUE_HU = 30, 45  # above air
 _LEAST_MM3 = 8000  # of a core, which leaves out the thin edges
 _VESSELS = 0.02  # of a core
-_RIM = 9  # cells across; air that lies deeper than half of this is thick enough for a core
+_RIM = 4  # cells; air that lies deeper than this is thick enough for a core
 _OPEN, _SHUT = 0.4, 0.15  # shares of a body's surface that face lung: around a lung, and in a collapsed one's place
 _CURLED = 0.3  # the lung within a body's convex hull, over its own volume
 _ONE_SIDE = 0.3  # of the air in the chest; a walled bulla or a cavity is smaller
@@ -30,7 +31,7 @@ def pleural_air(coarse: Volume, lungs: np.ndarray) -> np.ndarray:
     for label in np.flatnonzero(label_sizes(cores) * coarse.voxel_mm3 > _LEAST_MM3):
         core = cores == label
         # Only faint vessels count, since a drain is solid.
-        around = ndimage.minimum_filter(ndimage.maximum_filter(core, 7), 7) & ndimage.minimum_filter(own, 5)
+        around = closed(core, 3) & eroded(own, 2)
         if np.mean(smooth[around] > _TISSUE_HU) < _VESSELS and _is_pleural(body := _flooded(core, above, own), own):
             found[box] |= body
     return found & (found.sum() < _MOST * own.sum())
@@ -40,8 +41,8 @@ def _flooded(core: np.ndarray, above_air: np.ndarray, lungs: np.ndarray) -> np.n
     """With its thin edges, and the cells that it shares with the chest wall."""
     from skimage.segmentation import watershed  # Slicer imports this file, and has no scikit-image
 
-    tissue = ndimage.minimum_filter(lungs, 3) & (ndimage.minimum_filter(above_air, 2) > _TISSUE_HU)
-    deep = ndimage.minimum_filter(ndimage.maximum_filter(lungs, 3), _RIM + 2) & ~ndimage.maximum_filter(core, _RIM)
+    tissue = eroded(lungs, 1) & (ndimage.minimum_filter(above_air, 2) > _TISSUE_HU)
+    deep = eroded(closed(lungs, 1), _RIM) & ~dilated(core, _RIM)
     return watershed(above_air, np.where(core, 2, tissue | deep), mask=lungs) == 2
 
 

@@ -21,7 +21,7 @@ _VEER, _VEERED_MM = 0.3, 5  # sideways for each millimetre down, a trachea moves
 
 def central_airway(coarse: Volume, air: np.ndarray, lungs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The trachea down to the carina, and the trachea with all the small, black cross-sections joined to it."""
-    heights, _, across = np.nonzero(lungs)
+    heights, _, across = voxel_indices(lungs).T
     apex = np.percentile(heights, 97)
     left, right = np.percentile(across, [1, 99])
     one_lung = (right - left) * coarse.spacing[2] < 170

@@ -154,7 +154,7 @@ def bounding_box(mask: np.ndarray, margin: int | np.ndarray = 0) -> Box:
 
 def voxel_indices(mask: np.ndarray) -> np.ndarray:
     """Like `np.argwhere`, several times faster on a sparse 3D mask."""
-    return np.column_stack(np.unravel_index(np.flatnonzero(mask), mask.shape))
+    return np.column_stack(np.unravel_index(np.flatnonzero(mask.astype(bool, copy=False)), mask.shape))
 
 
 def label_sizes(labels: np.ndarray, within: np.ndarray | tuple | None = None) -> np.ndarray:

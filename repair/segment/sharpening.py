@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from repair.imaging.chest import Chest
 from repair.imaging.files import AIR_HU
+from repair.imaging.morphology import eroded
 from repair.imaging.volume import Volume, bounding_box, voxel_indices
 
 DETAIL_MM = 0.7  # detail is what a Gaussian of this width takes away
@@ -27,7 +28,7 @@ def sharpened(ct: Volume, chest: Chest) -> tuple[Volume, float]:
     detail = ndimage.gaussian_filter(part.array, DETAIL_MM / ct.spacing, output=np.float32, truncate=3)
     np.subtract(part.array, detail, out=detail)
 
-    inner = chest.lungs.to_ras(voxel_indices(ndimage.minimum_filter(chest.lungs.array, 3)))
+    inner = chest.lungs.to_ras(voxel_indices(eroded(chest.lungs.array, 1)))
     grain = np.median(np.abs(part.with_array(detail).at(inner)))
     # In tenths, so that the field of view seldom changes it.
     amount = round(float(np.clip(MOST_GRAIN_HU / max(grain, 1) - 1, 0, MOST_AMOUNT)), 1)

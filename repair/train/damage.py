@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from repair.gaps.routes import peak_hu
 from repair.gaps.sampler import CtSampler
 from repair.imaging.curves import unit
+from repair.imaging.morphology import dilated
 from repair.imaging.volume import Volume, voxel_indices
 from repair.train.subject import Subject
 from repair.tree.centerlines import Centerlines
@@ -107,7 +108,7 @@ def with_thick_walls(ct: Volume, lines: Centerlines, rng: np.random.Generator) -
 
     near = np.zeros(ct.shape, bool)
     near[tuple(ct.nearest_index(lines.points).T)] = True
-    indices = voxel_indices(ndimage.maximum_filter(near, 2 * np.ceil(3 / ct.spacing).astype(int) + 1))
+    indices = voxel_indices(dilated(near, np.ceil(3 / ct.spacing).astype(int)))
     apart, nearest = KDTree(lines.points).query(ct.to_ras(indices))
     edge_mm = ct.spacing.min()
     beyond_inner, beyond_outer = (np.clip((apart - radii[nearest]) / edge_mm + 0.5, 0, 1) for radii in (inner, outer))

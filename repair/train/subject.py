@@ -12,6 +12,7 @@ from repair.gaps.corners import welded
 from repair.gaps.pieces import Pieces
 from repair.gaps.sampler import part_near
 from repair.imaging.chest import Chest
+from repair.imaging.morphology import dilated
 from repair.imaging.volume import Volume
 from repair.imaging.voxels import Voxels
 from repair.tree.centerlines import Centerlines, trace_centerlines, worth_keeping
@@ -65,7 +66,7 @@ def prepare(ct: Volume, chest: Chest, tree: Volume, possible_airway: Volume) -> 
     known = KDTree(Voxels.of(tree.with_array(tree.array | possible_airway.array)).points)
     clear = np.isinf(known.query(air, distance_upper_bound=2.5)[0])
     near_tree = KDTree(lines.points).query(air, distance_upper_bound=16)[0]
-    beside_lung = ~chest.lungs.with_array(ndimage.maximum_filter(chest.lungs.array, 3)).at(air)  # gullet and stomach
+    beside_lung = ~chest.lungs.with_array(dilated(chest.lungs.array, 1)).at(air)  # gullet and stomach
     # Where a network sees airways that are not there: dark specks among vessels.
     hemmed_in = ct.with_array(ndimage.uniform_filter(ct.array, 5)).at(air) > -620
     pools = [
