@@ -8,7 +8,7 @@ from benchmarks.accuracy import recovered_share
 from benchmarks.depth import largest_piece, measure
 from benchmarks.links import judge, planted
 from benchmarks.real_gaps import confusion
-from benchmarks.variants import heart_only, right_lung_only, thick_slices
+from benchmarks.variants import as_child, heart_only, right_lung_only, thick_slices
 from repair import pipeline
 from repair.analysis.job import AnalysisOptions
 from repair.cli import main
@@ -19,6 +19,7 @@ from repair.gaps.link import LABELS
 from repair.gaps.pieces import Pieces
 from repair.imaging.chest import find_chest
 from repair.imaging.files import AIR_HU, write_volume
+from repair.imaging.lungs import measure_lungs
 from repair.imaging.volume import LPS, voxel_indices
 from repair.imaging.voxels import Voxels
 from repair.tree.anatomy import LOBES
@@ -72,6 +73,16 @@ def test_a_field_of_view_around_the_heart_shows_its_lungs():
     cells = lungs.to_ras(voxel_indices(lungs.array))
     in_view = cells[small.with_array(small.array > AIR_HU).at(cells)]
     assert find_chest(small).lungs.at(in_view).mean() > 0.9
+
+
+def test_an_infants_trachea_and_lungs_are_found_where_the_adults_were():
+    ct, mask, size = load_scan("LIDC-IDRI-0004"), load_mask("LIDC-IDRI-0004"), 0.4
+    small, airways = as_child(ct, size), Voxels.of(mask.magnified(size))
+    adult, infant = find_chest(ct), find_chest(small)
+    assert infant.fork.mean(axis=0) == pytest.approx(size * adult.fork.mean(axis=0), abs=3)
+    assert infant.region.at(airways.points).mean() > 0.95
+    adult_ml = measure_lungs(ct, adult, Voxels.of(mask))[0]
+    assert measure_lungs(small, infant, airways)[0] == pytest.approx(size**3 * adult_ml, rel=0.02)
 
 
 def test_one_lung_that_is_widest_at_the_top_is_not_upside_down_until_it_is_turned():

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy import ndimage
 
-from repair.imaging.chest import block_means, find_chest
+from repair.imaging.chest import find_chest
 from repair.imaging.files import AIR_HU
 from repair.imaging.morphology import closed, dilated, eroded
 from repair.imaging.volume import LPS, Volume, bounding_box, voxel_indices
@@ -33,7 +33,7 @@ class Lung:
         air = ct.array[chest.trachea.with_array(ndimage.binary_erosion(chest.trachea.array)).resampled_like(ct).array]
         grain = ndimage.gaussian_filter(rng.standard_normal(self._hu.shape, np.float32), (0, 0.8, 0.8))
         # Scatter greys the air, but not past that in the trachea or the blackest lung.
-        blackest = np.percentile(ndimage.uniform_filter(block_means(ct).array, 3)[chest.lungs.array], 0.5)
+        blackest = np.percentile(ndimage.uniform_filter(chest.means(ct).array, 3)[chest.lungs.array], 0.5)
         self._air = rng.uniform(*sorted([-1000, min(air.mean(), blackest)])) + grain * air.std() / grain.std()
 
     def collapsed(self, scales: tuple[float, float, float], drain: bool = False) -> Painted:
@@ -121,13 +121,13 @@ def main() -> None:
     for name in (*SET_ASIDE_SCANS, *TRAINING_SCANS):
         ct = load_scan(name).oriented(LPS)
         lung = Lung(ct, load_mask(name).oriented(LPS), bool(rng.integers(2)), rng)
-        figure, clean = Figure((20, 12), layout="constrained"), block_means(ct).array
+        figure = Figure((20, 12), layout="constrained")
         for (title, condition), axes in zip(CONDITIONS.items(), figure.subplots(3, 4).flat, strict=True):
             painted, air = condition(lung)
             chest = find_chest(painted)
             millilitres[title].append([air.sum() * ct.voxel_mm3 / 1000, chest.pleural_ml])
-            coarse = block_means(painted).array
-            column = np.s_[..., np.abs(coarse - clean).sum(axis=(0, 1)).argmax()]
+            coarse = chest.means(painted).array
+            column = np.s_[..., np.abs(coarse - chest.means(ct).array).sum(axis=(0, 1)).argmax()]
             axes.imshow(coarse[column], "gray", vmin=AIR_HU, vmax=-300, origin="lower")
             axes.contour(chest.lungs.array[column], [0.5], colors="red", linewidths=0.7)
             axes.set_title(title)

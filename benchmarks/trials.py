@@ -23,10 +23,11 @@ class Trial(NamedTuple):
     title: str
     ct: Volume
     verdict: Callable[[Case], str]
+    size: float = 1  # of the scan as it was
 
 
-def misnamed(case: Case, clean: Case) -> bool:
-    truth = _point_labels(clean)[KDTree(tree_of(clean).points).query(tree_of(case).points)[1]]
+def misnamed(case: Case, clean: Case, size: float) -> bool:
+    truth = _point_labels(clean)[KDTree(tree_of(clean).points * size).query(tree_of(case).points)[1]]
     return sides_differ(truth, _point_labels(case))
 
 
@@ -45,14 +46,14 @@ def main(description: str | None, trials: Callable[[Volume, Case], Iterator[Tria
     rows: dict[str, list[str]] = {}
     for name in SET_ASIDE_SCANS:
         clean, cases = read_case(arguments.cases / f"{name}-builtin"), {}
-        for number, (title, ct, verdict) in enumerate(trials(load_scan(name), clean)):
+        for number, (title, ct, verdict, size) in enumerate(trials(load_scan(name), clean)):
             write_volume(ct, scan := arguments.output / "ct.nii")
             try:
                 cases[title] = case = pipeline.run(scan, arguments.output / f"{name}-{number}")
             except InputError:
                 rows.setdefault(title, []).append("refused")
             else:
-                rows.setdefault(title, []).append(verdict(case) + ", misnamed" * misnamed(case, clean))
+                rows.setdefault(title, []).append(verdict(case) + ", misnamed" * misnamed(case, clean, size))
         draw_trees(cases, arguments.output / f"{name}.png", 4)
     print(f"| painted | {' | '.join(SET_ASIDE_SCANS)} |\n" + "|---" * 4 + "|")
     for title, verdicts in rows.items():

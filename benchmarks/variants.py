@@ -85,6 +85,16 @@ def heart_only(ct: Volume, view_mm: float = 1000) -> Volume:
     )
 
 
+def as_child(ct: Volume, size: float) -> Volume:
+    """A smaller chest, which the scanner blurs as much as it did the adult's, with new grain."""
+    small = ct.magnified(size)
+    hu = ndimage.gaussian_filter(ct.array, np.sqrt(1 - size**2) * 0.4 / small.spacing, output=np.float32)
+    grain = ndimage.gaussian_filter(
+        np.random.default_rng(0).standard_normal(ct.shape, np.float32), 0.35 / small.spacing
+    )
+    return small.with_array((hu + 25 * grain / grain.std()).clip(AIR_HU).astype(np.int16))
+
+
 def right_lung_only(ct: Volume) -> Volume:
     chest = find_chest(ct)
     left = int(ct.to_index(chest.trachea.to_ras(voxel_indices(chest.trachea.array)))[:, 2].mean() + 20 / ct.spacing[2])

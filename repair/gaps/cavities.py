@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from repair.imaging.balls import best_balls
-from repair.imaging.chest import Chest, block_means
+from repair.imaging.chest import Chest
 from repair.imaging.columns import LUMEN_HU
 from repair.imaging.volume import Volume, bounding_box, label_sizes, voxel_indices
 from repair.imaging.voxels import Voxels
@@ -17,7 +17,7 @@ _AROUND_MM, _WALL_MM = 25, 2.5
 
 
 def find_cavities(ct: Volume, mask: Voxels, chest: Chest) -> np.ndarray:
-    """Which voxels are in a ball of air away from the trachea, and wider than it. `ct` is closest to LPS."""
+    """Which voxels are in a ball of air away from the trachea, and wider than it."""
     grid = chest.trachea
     marked = np.zeros(grid.shape, np.float32)
     np.add.at(marked, tuple(grid.nearest_index(mask.points).T), mask.grid.voxel_mm3 / grid.voxel_mm3)
@@ -26,7 +26,7 @@ def find_cavities(ct: Volume, mask: Voxels, chest: Chest) -> np.ndarray:
     if not places.array.any():
         return np.zeros(len(mask), bool)
 
-    near = block_means(ct).crop(bounding_box(places.array, np.ceil(_AROUND_MM / grid.spacing)))
+    near = chest.means(ct).crop(bounding_box(places.array, np.ceil(_AROUND_MM / grid.spacing)))
     clear = ndimage.distance_transform_edt(near.array < LUMEN_HU, near.spacing)
     hollows, _ = ndimage.label((clear > _LOBULE_MM) & places.resampled_like(near).array)
     centres = (label_sizes(hollows, clear > max(_RADIUS_MM, _radius_mm(chest.trachea))) > 0)[hollows]

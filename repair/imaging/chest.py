@@ -25,7 +25,11 @@ ABOVE_CARINA_MM = 110  # it begins no lower, though the upper lobes hold no air
 
 _HEART_VIEW_MM = 240  # a wider view holds room air, in which a blanket can pass for vessels
 _VESSEL_HU, _VESSELS = 100, 0.04  # above the cells around, and the least share of such cells
+_ADULT_MM = np.array([210, 155, 230])  # the lungs' height, depth and width
+_SMALL, _GROWN_TO = 0.65, 0.8  # of those
 _AROUND_CARINA_MM = np.array([12, 35, 55])
+
+type _Function = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,10 @@ class Chest:
         """The RAS points of the trachea's lowest cross-section."""
         cells = voxel_indices(self.trachea.array)
         return self.trachea.to_ras(cells[cells[:, 0] == cells[0, 0]])
+
+    def means(self, ct: Volume, of: _Function = np.asarray) -> Volume:
+        """The scan on this grid; or `of` a function of its voxels, if one is given."""
+        return _block_means(ct.oriented(LPS), self.lungs.spacing, of)
 
     def lungs_missed_by(self, airways: Volume) -> list[str]:
         """Which of "right" and "left" has aerated lung well to that side of the trachea, but no airway there."""
@@ -76,12 +84,14 @@ class Chest:
 
 def find_chest(ct: Volume) -> Chest:
     """Raises `InputError` when the scan shows no lungs or no trachea, or contradicts its header."""
-    coarse = block_means(ct.oriented(LPS))
+    coarse = _block_means(ct.oriented(LPS), GRID_MM)
     padding, edge = _beyond_view(coarse)
     air = _air_in_body(coarse, padding, edge)
     pockets, _ = ndimage.label(air)
     pocket_ml = label_sizes(pockets) * coarse.voxel_mm3 / 1000
     lungs = _lungs(coarse, pockets, pocket_ml)
+    if (size := _relative_size(lungs, coarse)) < _SMALL:
+        return _as_if_larger(ct, _GROWN_TO / size)
     trachea, central = central_airway(coarse, air, lungs)
     check_posture(coarse, lungs, trachea, forks(trachea, central, coarse.spacing))
 
@@ -101,9 +111,21 @@ def find_chest(ct: Volume) -> Chest:
     return Chest(coarse.with_array(lungs), coarse.with_array(trachea), coarse.with_array(region), cut_cm2, pleural_ml)
 
 
-def block_means(ct: Volume, of: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Volume:
-    """On the grid of a `Chest`; `of` a function of the voxels, if one is given."""
-    factors = np.maximum(np.rint(GRID_MM / ct.spacing), 1).astype(int)
+def _relative_size(lungs: np.ndarray, coarse: Volume) -> float:
+    """By the extent that is nearest an adult's, since disease and a short scan leave at least one as it was."""
+    low, high = np.percentile(voxel_indices(lungs), [1, 99], axis=0)
+    return float(((high - low) * coarse.spacing / _ADULT_MM).max())
+
+
+def _as_if_larger(ct: Volume, factor: float) -> Chest:
+    """An infant's trachea is only two or three cells wide, and every length here is an adult's."""
+    chest = find_chest(ct.magnified(factor))
+    lungs, trachea, region = (mask.magnified(1 / factor) for mask in (chest.lungs, chest.trachea, chest.region))
+    return Chest(lungs, trachea, region, chest.cut_cm2 / factor**2, chest.pleural_ml / factor**3)
+
+
+def _block_means(ct: Volume, grid_mm: np.ndarray | float, of: _Function = np.asarray) -> Volume:
+    factors = np.maximum(np.rint(grid_mm / ct.spacing), 1).astype(int)
     sums = np.zeros(ct.shape // factors, np.float32)
     thick, high, wide = factors.tolist()
     whole = ct.array[:, : sums.shape[1] * high, : sums.shape[2] * wide]

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import ndimage
 
 from repair.errors import InputError
-from repair.imaging.chest import Chest, block_means
+from repair.imaging.chest import Chest
 from repair.imaging.morphology import closed
-from repair.imaging.volume import LPS, Volume, bounding_box, voxel_indices
+from repair.imaging.volume import Volume, bounding_box, voxel_indices
 from repair.imaging.voxels import Voxels
 
 EMPHYSEMA_HU = -950
@@ -36,7 +36,7 @@ def measure_lungs(ct: Volume, chest: Chest, airways: Voxels) -> tuple[float, flo
     blocks = coarse.nearest_index(airways.points)
     tissue = lungs.copy()
     tissue[tuple(blocks.T)] = False
-    low = block_means(ct.oriented(LPS), lambda hu: hu < EMPHYSEMA_HU).array
+    low = chest.means(ct, lambda hu: hu < EMPHYSEMA_HU).array
     surface = Boundary("lungs", coarse.affine, _surface_voxels(lungs))
     return float(tissue.sum() * coarse.voxel_mm3 / 1000), float(low[tissue].mean()), surface
 

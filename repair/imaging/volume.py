@@ -84,6 +84,10 @@ class Volume:
         affine[:3, 3] = self.to_ras(np.array([side.start for side in box]))
         return Volume(self.array[box], affine)
 
+    def magnified(self, factor: float) -> Volume:
+        """The same voxels, with every length in space multiplied."""
+        return Volume(self.array, np.diag([factor, factor, factor, 1]) @ self.affine)
+
     def rescaled(self, array: np.ndarray, factors: np.ndarray, corner: np.ndarray | float = -0.5) -> Volume:
         """`array` on a grid whose voxels are `factors` (k, j, i) times as large, from the index `corner` on."""
         affine = self.affine @ np.diag([*factors[::-1], 1.0])
