@@ -32,7 +32,8 @@ def pleural_air(coarse: Volume, lungs: np.ndarray) -> np.ndarray:
         core = cores == label
         # Only faint vessels count, since a drain is solid.
         around = closed(core, 3) & eroded(own, 2)
-        if np.mean(smooth[around] > _TISSUE_HU) < _VESSELS and _is_pleural(body := _flooded(core, above, own), own):
+        vessels = np.count_nonzero(smooth[around] > _TISSUE_HU)
+        if vessels < _VESSELS * around.sum() and _is_pleural(body := _flooded(core, above, own), own):
             found[box] |= body
     return found & (found.sum() < _MOST * own.sum())
 
@@ -50,6 +51,7 @@ def _is_pleural(body: np.ndarray, lungs: np.ndarray) -> bool:
     facing = lungs[ndimage.binary_dilation(body) & ~body].mean()
     cells, rest = voxel_indices(body), voxel_indices(lungs & ~body)
     hull = Delaunay(cells[:: len(cells) // _HULL_POINTS + 1], qhull_options="QJ")
-    held = (hull.find_simplex(rest[:: len(rest) // _HULL_POINTS + 1]) >= 0).mean() * len(rest) / len(cells)
+    every = len(rest) // _HULL_POINTS + 1
+    held = every * np.count_nonzero(hull.find_simplex(rest[::every]) >= 0) / len(cells)
     curled = held > _CURLED and facing < _OPEN + 0.05 * held  # a thin rim faces lung nearly as much as wall
     return bool(curled or (facing < _SHUT and len(cells) > _ONE_SIDE * lungs.sum()))
