@@ -12,6 +12,7 @@ from benchmarks.depth import outside
 from benchmarks.trials import Trial, main
 from repair.case import Case
 from repair.imaging.balls import best_balls
+from repair.imaging.morphology import dilated
 from repair.imaging.volume import Volume, voxel_indices
 from repair.train.scanners import noise
 from repair.tree.centerlines import distance_to_root
@@ -45,7 +46,7 @@ def painted(ct: Volume, clean: Case, points: np.ndarray, radii: np.ndarray) -> t
     """The CT and its lumen."""
     near = ct.with_array(np.zeros(ct.shape, bool))
     near.array[*ct.nearest_index(points).T] = True
-    indices = voxel_indices(ndimage.maximum_filter(near.array, 2 * ((radii.max() + 3) // ct.spacing).astype(int) + 3))
+    indices = voxel_indices(dilated(near.array, ((radii.max() + 3) // ct.spacing).astype(int) + 1))
     ball = best_balls(points, radii, ct.to_ras(indices))
     depth = np.full(ct.shape, -np.inf, np.float32)
     depth[*indices.T] = radii[ball] - np.linalg.norm(ct.to_ras(indices) - points[ball], axis=1)

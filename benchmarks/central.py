@@ -14,6 +14,7 @@ from benchmarks.trials import Trial, main
 from repair.case import Case
 from repair.imaging.balls import best_balls
 from repair.imaging.curves import arc_lengths
+from repair.imaging.morphology import dilated
 from repair.imaging.volume import Volume, bounding_box
 from repair.imaging.voxels import Voxels
 from repair.tree.airway_tree import AirwayTree
@@ -67,7 +68,7 @@ def painted(
     inside = lumen.subset(np.isin(best_balls(tree.points, tree.radii, lumen.points), run)).to_mask().array
     box = bounding_box(inside, np.ceil(8 / ct.spacing))
     part = ct.crop(box)
-    share = ndimage.maximum_filter(inside[box], 3).astype(np.float32)
+    share = dilated(inside[box], 1).astype(np.float32)
     apart = KDTree(tree.points + aside).query(part.to_ras(np.argwhere(share)))[0]
     share[share > 0] = np.clip(apart - open_mm / 2 + 0.5, 0, 1) if open_mm else 1
     share = ndimage.gaussian_filter(share, 0.5 / ct.spacing)

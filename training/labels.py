@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import ndimage
 from scipy.spatial import KDTree
 
 from repair.gaps.assembly import apply_links
@@ -70,7 +69,7 @@ def label(scan: Volume, chest: Chest, consensus: Volume, model: Model, lenience:
     tree = Voxels.of(apply_links(pieces, root, propose_links(ct, pieces, chest, root, load_classifier()))[0])
     faintest = max(FAINTEST_WALL_HU, float(np.percentile(parenchyma_contrast(ct, chest), 95)))
     lines = trace_centerlines(tree)
-    near_agreed = ndimage.maximum_filter(agreed, 5)
+    near_agreed = dilated(agreed, 2)
     evidence = _evidence(ct, lines, faintest)
     # A lenient mask is ragged. Each new branch must earn its place, and earns nothing while it hugs the consensus.
     forking = np.append(lines.degrees, 0)[lines.parents] > 2
@@ -104,7 +103,7 @@ def label(scan: Volume, chest: Chest, consensus: Volume, model: Model, lenience:
     unsure = ct.nearest_index(np.concatenate([pruned, loose.points[likely], *onwards]))
     doubtful = np.zeros(shape, bool)
     doubtful[tuple(unsure.T)] = True
-    doubtful = ndimage.maximum_filter(doubtful, 5)
+    doubtful = dilated(doubtful, 2)
 
     air = voxel_indices((hu < -500) & ~near_agreed)
     in_trachea, in_lung = (_beside(mask).at(ct.to_ras(air)) for mask in (chest.trachea, chest.lungs))
